@@ -1,0 +1,1 @@
+"""Fast optical-flow ops for TensorFlow and Keras 3."""
