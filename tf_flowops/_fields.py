@@ -1,0 +1,114 @@
+"""Checks and small sums on flow fields and their masks, shared by the tools above the ops."""
+
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+TensorLike: TypeAlias = Any
+"""Anything that `tf.convert_to_tensor` takes."""
+
+Extent: TypeAlias = Any
+"""A height or width: an int where tracing knows it, and otherwise a scalar tensor."""
+
+LARGEST_KNOWN = 1e9
+"""A flow component beyond this marks its pixel as unknown, as in Middlebury's files."""
+
+
+def as_flow(flow: TensorLike, name: str = "flow") -> tf.Tensor:
+    """`flow` as float32 [..., H, W, 2]."""
+    flow = tf.convert_to_tensor(flow)
+    rank = flow.shape.rank
+    if rank is not None and (rank < 3 or flow.shape[-1] not in (2, None)):
+        raise ValueError(f"{name} must have shape [H, W, 2] or [N, H, W, 2], got {flow.shape}")
+    return tf.cast(flow, tf.float32)
+
+
+def as_frames(frames: TensorLike, name: str) -> tf.Tensor:
+    """`frames` as float32. Integers are refused, since a cast would leave them in [0, 255]."""
+    frames = tf.convert_to_tensor(frames)
+    if not frames.dtype.is_floating:
+        raise TypeError(
+            f"{name} must hold floats in [0, 1], got {frames.dtype.name}: "
+            "convert it with tf.image.convert_image_dtype"
+        )
+    return tf.cast(frames, tf.float32)
+
+
+def check_same_pixels(**tensors: tf.Tensor) -> None:
+    """Refuses tensors that differ in any axis but the channels."""
+    (first_name, first), *others = tensors.items()
+    for name, other in others:
+        if not first.shape[:-1].is_compatible_with(other.shape[:-1]):
+            raise ValueError(
+                f"{first_name} and {name} must cover the same pixels, "
+                f"got shapes {first.shape} and {other.shape}"
+            )
+
+
+def known_flow(
+    flow: TensorLike, valid: TensorLike | None = None, name: str = "flow"
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Flow with 0 at its unknown pixels, and the bool mask [..., H, W] of the known ones.
+
+    A pixel is unknown where `valid` is 0, or where the flow is NaN, infinite or beyond 1e9.
+    """
+    flow = as_flow(flow, name)
+    known = tf.reduce_all(tf.abs(flow) <= LARGEST_KNOWN, axis=-1)
+    if valid is not None:
+        given = valid = tf.convert_to_tensor(valid)
+        if valid.shape.rank == flow.shape.rank and valid.shape[-1] == 1:
+            valid = valid[..., 0]
+        if not valid.shape.is_compatible_with(known.shape):
+            raise ValueError(
+                f"valid must have shape {known.shape}, one value for each pixel of {name}, "
+                f"got {given.shape}"
+            )
+        known &= tf.cast(valid, tf.float32) > 0
+    return tf.where(known[..., None], flow, 0.0), known
+
+
+def labelled_difference(
+    true: TensorLike, predicted: TensorLike, valid: TensorLike | None
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """predicted - true and the true flow, both 0 at unknown pixels, and the known pixels' mask."""
+    true, known = known_flow(true, valid, "true")
+    predicted = as_flow(predicted, "predicted")
+    check_same_pixels(true=true, predicted=predicted)
+    return tf.where(known[..., None], predicted - true, 0.0), true, known
+
+
+def length(vectors: tf.Tensor) -> tf.Tensor:
+    """The length along the last axis, with a gradient of 0, not NaN, at length 0."""
+    squared = tf.reduce_sum(tf.square(vectors), axis=-1)
+    zero = tf.equal(squared, 0.0)
+    return tf.where(zero, 0.0, tf.sqrt(tf.where(zero, 1.0, squared)))
+
+
+def masked_mean(values: tf.Tensor, mask: tf.Tensor, axis: TensorLike | None = None) -> tf.Tensor:
+    """The mean of `values` where the bool `mask` is set, or 0 where it is set nowhere."""
+    total = tf.reduce_sum(tf.where(mask, tf.cast(values, tf.float32), 0.0), axis)
+    return total / tf.maximum(tf.reduce_sum(tf.cast(mask, tf.float32), axis), 1.0)
+
+
+def size_of(image: tf.Tensor) -> tuple[Extent, Extent]:
+    """The height and width of [..., H, W, C]."""
+    height, width = (
+        tf.shape(image)[axis] if image.shape[axis] is None else image.shape[axis]
+        for axis in (-3, -2)
+    )
+    return height, width
+
+
+def pixel_grid(height: Extent, width: Extent) -> tf.Tensor:
+    """The (x, y) position of every pixel, as float32 [H, W, 2]."""
+    return tf.cast(tf.stack(tf.meshgrid(tf.range(width), tf.range(height)), axis=-1), tf.float32)
+
+
+def luminance(image: tf.Tensor) -> tf.Tensor:
+    """The grey value [..., 1] of RGB. A one-channel image is its own."""
+    if image.shape[-1] == 1:
+        return image
+    if image.shape[-1] not in (3, None):
+        raise ValueError(f"frames must be RGB or grey, with 3 or 1 channels, got {image.shape}")
+    # Not a matrix product, which a GPU would round to TF32.
+    return tf.reduce_sum(image * [0.2989, 0.5870, 0.1140], axis=-1, keepdims=True)

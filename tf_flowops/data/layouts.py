@@ -1,0 +1,224 @@
+"""Finds the pairs of a data set in the folder layout of its official download.
+
+Each function returns a sorted list of `Pair`, and reads no frame. A folder with no pair, or a pair
+with a missing file, is a `FileNotFoundError` that says what was looked for.
+"""
+
+import itertools
+import re
+from pathlib import Path
+
+from tf_flowops.data._lists import read_chairs_split, read_pair_list
+from tf_flowops.data._pairs import Pair
+from tf_flowops.io import IMAGE_EXTENSIONS
+from tf_flowops.io._files import PathLike
+
+__all__ = ["file_list", "flying_chairs", "flying_things", "frames", "kitti", "middlebury", "sintel"]
+
+_CHAIRS_SPLIT_FILE = "FlyingChairs_train_val.txt"
+
+
+def flying_chairs(root: PathLike, split: str = "all") -> list[Pair]:
+    """FlyingChairs, from the folder that holds `data/`.
+
+    The splits "training" and "validation" need `FlyingChairs_train_val.txt` beside `data/`.
+    """
+    _check_choice("split", split, "all", "training", "validation")
+    firsts = _find(root, "FlyingChairs", "data/[0-9]*_img1.ppm")
+    if split != "all":
+        split_file = Path(root, _CHAIRS_SPLIT_FILE)
+        if not split_file.is_file():
+            raise FileNotFoundError(
+                f"the {split} split needs {split_file}, which is a separate download"
+            )
+        splits = read_chairs_split(split_file)
+        numbers = [int(first.name.partition("_")[0]) for first in firsts]
+        if max(numbers) > len(splits):
+            raise ValueError(f"{split_file} lists {len(splits)} pairs, but {firsts[-1]} exists")
+        firsts = [f for f, n in zip(firsts, numbers, strict=True) if splits[n - 1] == split]
+    pairs = [
+        Pair(first, _renamed(first, "img1", "img2"), _renamed(first, "img1.ppm", "flow.flo"))
+        for first in firsts
+    ]
+    return _complete(pairs, f"{root} has no pair of the {split} split")
+
+
+def flying_things(
+    root: PathLike,
+    split: str = "training",
+    *,
+    render: str = "clean",
+    camera: str = "left",
+    direction: str = "both",
+) -> list[Pair]:
+    """FlyingThings3D, from the folder that holds `frames_cleanpass/` and `optical_flow/`.
+
+    `split` is "training" or "test", `render` "clean" or "final", `camera` "left" or "right", and
+    `direction` "future", "past" or "both".
+    """
+    _check_choice("split", split, "training", "test")
+    _check_choice("render", render, "clean", "final")
+    _check_choice("camera", camera, "left", "right")
+    _check_choice("direction", direction, "future", "past", "both")
+    part = "TRAIN" if split == "training" else "TEST"
+    pattern = f"frames_{render}pass/{part}/*/*/{camera}/[0-9]*.png"
+    pairs = []
+    for earlier, later in _successive(_find(root, "FlyingThings3D", pattern)):
+        scene = Path(root, "optical_flow", *earlier.parts[-5:-2])
+        for way, first, second in (("future", earlier, later), ("past", later, earlier)):
+            if direction in (way, "both"):
+                name = f"OpticalFlowInto{way.title()}_{first.stem}_{camera[0].upper()}.pfm"
+                pairs.append(Pair(first, second, scene / f"into_{way}" / camera / name))
+    return _complete(pairs, f"{Path(root, pattern)} has no two successive frames")
+
+
+def sintel(
+    root: PathLike, split: str = "training", *, render: str = "clean", mask_invalid: bool = False
+) -> list[Pair]:
+    """MPI Sintel, from the folder that holds `training/`. The "test" split has no flow.
+
+    `render` is "clean", "final" or "albedo". Published scores on the training split count every
+    pixel; `mask_invalid` leaves out those that `invalid/` marks.
+    """
+    _check_choice("split", split, "training", "test")
+    _check_choice("render", render, "clean", "final", "albedo")
+    pattern = f"{split}/{render}/*/frame_[0-9]*.png"
+    pairs = []
+    for first, second in _successive(_find(root, "Sintel", pattern)):
+        flow, invalid, occlusions = (
+            Path(root, split, kind, *first.parts[-2:]) for kind in ("flow", "invalid", "occlusions")
+        )
+        pairs.append(
+            Pair(first, second)
+            if split == "test"
+            else Pair(
+                first,
+                second,
+                flow.with_suffix(".flo"),
+                invalid=invalid if mask_invalid else None,
+                occlusions=occlusions if occlusions.parents[1].is_dir() else None,
+            )
+        )
+    return _complete(pairs, f"{Path(root, pattern)} has no two successive frames")
+
+
+def kitti(root: PathLike, split: str = "training", *, occluded: bool = True) -> list[Pair]:
+    """KITTI 2015 or 2012, from the folder that holds `training/`. The "test" split has no flow.
+
+    The labels are those of `flow_occ/`, or of `flow_noc/` if `occluded` is False.
+    """
+    _check_choice("split", split, "training", "test")
+    part = "training" if split == "training" else "testing"
+    pairs = []
+    for first in _find(root, "KITTI", f"{part}/image_2/*_10.png", f"{part}/colored_0/*_10.png"):
+        second = _renamed(first, "_10.png", "_11.png")
+        occ, noc = (Path(root, part, kind, first.name) for kind in ("flow_occ", "flow_noc"))
+        if split == "test":
+            pairs.append(Pair(first, second))
+        elif occluded and noc.parent.is_dir():
+            pairs.append(Pair(first, second, occ, non_occluded_flow=noc))
+        else:
+            pairs.append(Pair(first, second, occ if occluded else noc))
+    return _complete(pairs)
+
+
+def middlebury(root: PathLike, split: str = "training") -> list[Pair]:
+    """Middlebury, from the folder that holds `other-data/` and `other-gt-flow/`.
+
+    "training" is the scenes that have true flow. "test" is `eval-data/`, which has none.
+    """
+    _check_choice("split", split, "training", "test")
+    labelled = split == "training"
+    pattern = "other-gt-flow/*/flow10.flo" if labelled else "eval-data/*/frame10.png"
+    pairs = []
+    for found in _find(root, "Middlebury", pattern):
+        scene = Path(root, "other-data" if labelled else "eval-data", found.parent.name)
+        pairs.append(
+            Pair(scene / "frame10.png", scene / "frame11.png", found if labelled else None)
+        )
+    return _complete(pairs)
+
+
+def frames(folder: PathLike, *, step: int = 1) -> list[Pair]:
+    """Each frame in `folder` with the one `step` later, in natural order: 2.png before 10.png.
+
+    Every subfolder is a clip of its own, and no pair joins two clips.
+    """
+    if step < 1:
+        raise ValueError(f"step must be at least 1, got {step}")
+    pairs: list[Pair] = []
+    for _, group in itertools.groupby(image_files(folder), lambda path: path.parent):
+        clip = list(group)
+        pairs += map(Pair, clip, clip[step:])
+    wanted = f"{step + 1} or more frames ({', '.join(IMAGE_EXTENSIONS)})"
+    return _complete(pairs, f"neither {folder} nor a folder in it holds {wanted}")
+
+
+def file_list(path: PathLike) -> list[Pair]:
+    """The pairs of a text file whose lines are `first second` or `first second flow`.
+
+    Fields are separated by tabs, semicolons, commas or spaces, and may be quoted. Relative paths
+    start at the list's folder. Blank lines, `#` comments and a heading are skipped.
+    """
+    return read_pair_list(Path(path))
+
+
+def image_files(folder: PathLike) -> list[Path]:
+    """The frames in and below `folder`, in natural order, without hidden files and folders."""
+    _check_folder(folder)
+    found = (
+        path
+        for path in Path(folder).rglob("*")
+        if path.suffix.lower() in IMAGE_EXTENSIONS
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+    return sorted(found, key=lambda path: (_natural(str(path.parent)), _natural(path.name)))
+
+
+def _natural(name: str) -> tuple[list[int | str], str]:
+    parts = re.split(r"(\d+)", name.lower())
+    return [int(part) if part.isdecimal() else part for part in parts], name
+
+
+def _check_choice(name: str, value: str, *choices: str) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
+
+
+def _check_folder(folder: PathLike) -> None:
+    if not Path(folder).is_dir():
+        raise FileNotFoundError(f"{folder} is not a folder")
+
+
+def _find(root: PathLike, data_set: str, *patterns: str) -> list[Path]:
+    """The files of the first pattern that matches any."""
+    _check_folder(root)
+    for pattern in patterns:
+        if found := sorted(p for p in Path(root).glob(pattern) if not p.name.startswith(".")):
+            return found
+    raise FileNotFoundError(f"no {data_set} data in {root}: looked for {' and '.join(patterns)}")
+
+
+def _renamed(path: Path, old: str, new: str) -> Path:
+    return path.with_name(path.name.replace(old, new))
+
+
+def _successive(paths: list[Path]) -> list[tuple[Path, Path]]:
+    """Frames of one folder whose numbers differ by 1: across a gap the flow would be wrong."""
+    numbered = [(path, int(re.findall(r"\d+", path.stem)[-1])) for path in paths]
+    return [
+        (first, second)
+        for (first, number), (second, following) in itertools.pairwise(numbered)
+        if first.parent == second.parent and following == number + 1
+    ]
+
+
+def _complete(pairs: list[Pair], if_empty: str = "") -> list[Pair]:
+    """`pairs`, once all their files are known to exist."""
+    if not pairs:
+        raise FileNotFoundError(if_empty)
+    for pair in pairs:
+        for path in vars(pair).values():
+            if path is not None and not path.is_file():
+                raise FileNotFoundError(f"{path} is missing: it belongs to {pair.first}")
+    return pairs

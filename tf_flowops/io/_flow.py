@@ -1,0 +1,171 @@
+"""Flow files: Middlebury's .flo, KITTI's PNG, PFM and .npy."""
+
+import io
+import re
+import struct
+import tokenize
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tf_flowops._fields import TensorLike, known_flow
+from tf_flowops.io._files import (
+    FileFormatError,
+    PathLike,
+    as_path,
+    check_size,
+    extension,
+    read_in_graph,
+    write_atomically,
+)
+from tf_flowops.io._images import decode_png
+
+FLOW_SPEC = tf.TensorSpec([None, None, 2], tf.float32)
+VALID_SPEC = tf.TensorSpec([None, None], tf.bool)
+
+_UNKNOWN = np.float32(1e10)
+_FLO_TAG = b"PIEH"
+_FLO_HEADER = struct.Struct("<4sii")
+_PFM_HEADER = re.compile(
+    rb"P([Ff])\s+(\d{1,10})\s+(\d{1,10})\s+([-+]?)[\d.]+(?:[eE][-+]?\d+)?[ \r]*\n"
+)
+_KITTI_ZERO = 2**15
+_KITTI_STEPS_PER_PIXEL = 64
+
+
+def read_flow(path: PathLike | tf.Tensor) -> tuple[Any, Any]:
+    """Reads a .flo, KITTI .png, .pfm or .npy file as (flow [H, W, 2] float32, valid [H, W] bool).
+
+    Unknown pixels hold 0. They are those that KITTI's mask marks, or where a component is NaN,
+    infinite or beyond 1e9. The results are NumPy arrays, or tensors if `path` is a tensor in a
+    graph, as in `Dataset.map`.
+    """
+    if tf.is_symbolic_tensor(path):
+        return read_in_graph(read_flow, path, (FLOW_SPEC, VALID_SPEC))
+    path = as_path(path)
+    read, _ = _FORMATS[extension(path, FLOW_EXTENSIONS, "a flow file")]
+    return _known_arrays(read(path), None)
+
+
+def write_flow(path: PathLike, flow: TensorLike, valid: TensorLike | None = None) -> None:
+    """Writes flow [H, W, 2] atomically, in the format that the extension of `path` names.
+
+    Unknown pixels are stored as 1e10, or in KITTI's mask. KITTI's PNG rounds to 1/64 px, and
+    refuses flow beyond 512 px.
+    """
+    path = as_path(path)
+    _, encode = _FORMATS[extension(path, FLOW_EXTENSIONS, "a flow file")]
+    if np.ndim(flow) != 3:
+        raise ValueError(f"flow must have shape [H, W, 2], got {np.shape(flow)}")
+    flow, valid = _known_arrays(flow, valid)
+    check_size(path, *valid.shape)
+    write_atomically(path, encode(np.where(valid[..., None], flow, _UNKNOWN)))
+
+
+def read_pfm(path: PathLike) -> np.ndarray:
+    """Reads any PFM file, such as a disparity map, as float32 [H, W, 1] or [H, W, 3]."""
+    path = as_path(path)
+    with path.open("rb") as file:
+        header = _PFM_HEADER.match(file.read(128))
+    if not header:
+        raise FileFormatError(f"{path}: not a PFM file, which starts with PF or Pf and a size")
+    kind, width, height, sign = header.groups()
+    shape = (int(height), int(width), 3 if kind == b"F" else 1)
+    bottom_up = _read_floats(path, header.end(), shape, "<f4" if sign == b"-" else ">f4")
+    return np.ascontiguousarray(bottom_up[::-1], np.float32)
+
+
+def _known_arrays(flow: TensorLike, valid: TensorLike | None) -> tuple[np.ndarray, np.ndarray]:
+    with tf.init_scope(), tf.device("/CPU:0"):
+        flow, valid = known_flow(flow, valid)
+    return flow.numpy(), valid.numpy()
+
+
+def _read_floats(path: Path, offset: int, shape: tuple[int, int, int], dtype: str) -> np.ndarray:
+    height, width, channels = shape
+    check_size(path, height, width)
+    needed, held = 4 * height * width * channels, path.stat().st_size - offset
+    if held != needed:
+        raise FileFormatError(
+            f"{path}: cut off or damaged: {width}x{height} pixels take {needed} bytes, "
+            f"but it holds {held}"
+        )
+    return np.fromfile(path, dtype, offset=offset).reshape(shape)
+
+
+def _read_flo(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        header = file.read(_FLO_HEADER.size)
+    if len(header) < _FLO_HEADER.size or not header.startswith(_FLO_TAG):
+        raise FileFormatError(f"{path}: not a .flo file, which starts with PIEH and a size")
+    _, width, height = _FLO_HEADER.unpack(header)
+    return _read_floats(path, _FLO_HEADER.size, (height, width, 2), "<f4")
+
+
+def _encode_flo(flow: np.ndarray) -> bytes:
+    height, width, _ = flow.shape
+    return _FLO_HEADER.pack(_FLO_TAG, width, height) + flow.astype("<f4").tobytes()
+
+
+def _read_kitti(path: Path) -> np.ndarray:
+    pixels = decode_png(path, path.read_bytes(), must_be_16_bit_rgb=True)
+    flow = (pixels[..., :2].astype(np.float32) - _KITTI_ZERO) / _KITTI_STEPS_PER_PIXEL
+    return np.where(pixels[..., 2:] > 0, flow, _UNKNOWN)
+
+
+def _encode_kitti(flow: np.ndarray) -> bytes:
+    known = flow[..., :1] != _UNKNOWN
+    flow = np.where(known, flow, 0)
+    largest, limit = np.abs(flow).max(), _KITTI_ZERO // _KITTI_STEPS_PER_PIXEL
+    if largest > limit:
+        raise ValueError(
+            f"KITTI's PNG holds flow up to {limit} px, got {largest:g} px: write a .flo file"
+        )
+    steps = np.minimum(np.rint(flow * _KITTI_STEPS_PER_PIXEL) + _KITTI_ZERO, 2**16 - 1)
+    return tf.io.encode_png(np.dstack([steps, known]).astype(np.uint16)).numpy()
+
+
+def _read_pfm_flow(path: Path) -> np.ndarray:
+    channels = read_pfm(path)
+    if channels.shape[-1] == 1:
+        raise FileFormatError(
+            f"{path}: one channel, like a disparity map, but PFM flow has three: use io.read_pfm"
+        )
+    return channels[..., :2]
+
+
+def _encode_pfm(flow: np.ndarray) -> bytes:
+    height, width, _ = flow.shape
+    bottom_up = np.pad(flow[::-1], [(0, 0), (0, 0), (0, 1)])
+    return f"PF\n{width} {height}\n-1.0\n".encode() + bottom_up.astype("<f4").tobytes()
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    try:
+        # Mapping compares the header with the file's length before any memory is spent.
+        flow = np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, OverflowError, tokenize.TokenError) as error:
+        raise FileFormatError(f"{path}: cut off, or not a .npy file of numbers") from error
+    if flow.ndim != 3 or flow.shape[-1] != 2 or flow.dtype.kind not in "fiu":
+        raise FileFormatError(
+            f"{path}: flow must be numbers of shape [H, W, 2], got {flow.dtype} {flow.shape}"
+        )
+    check_size(path, *flow.shape[:2])
+    return np.array(flow, np.float32)
+
+
+def _encode_npy(flow: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    np.save(content, flow)
+    return content.getvalue()
+
+
+_FORMATS = {
+    ".flo": (_read_flo, _encode_flo),
+    ".png": (_read_kitti, _encode_kitti),
+    ".pfm": (_read_pfm_flow, _encode_pfm),
+    ".npy": (_read_npy, _encode_npy),
+}
+FLOW_EXTENSIONS = tuple(_FORMATS)

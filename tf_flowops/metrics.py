@@ -1,0 +1,138 @@
+"""Scores of predicted flow, as functions and as Keras metrics.
+
+Flow is [..., H, W, 2] and `valid` is [..., H, W], with any non-zero value for a known pixel. A true
+flow that is NaN, infinite or beyond 1e9 is unknown too. With no known pixel a score is 0.
+"""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_flowops._fields import TensorLike, labelled_difference, length, masked_mean
+
+__all__ = [
+    "EndPointError",
+    "InlierRate",
+    "OutlierRate",
+    "end_point_error",
+    "inlier_rate",
+    "outlier_rate",
+]
+
+
+def end_point_error(
+    true: TensorLike, predicted: TensorLike, valid: TensorLike | None = None
+) -> tf.Tensor:
+    """The distance in pixels between the two vectors, as a mean over the valid pixels."""
+    difference, _, known = labelled_difference(true, predicted, valid)
+    return masked_mean(length(difference), known)
+
+
+def outlier_rate(
+    true: TensorLike, predicted: TensorLike, valid: TensorLike | None = None
+) -> tf.Tensor:
+    """KITTI's Fl, in [0, 1]: the share of errors above both 3 px and 5% of the true length."""
+    difference, true, known = labelled_difference(true, predicted, valid)
+    return masked_mean(_is_outlier(length(difference), true), known)
+
+
+def inlier_rate(
+    true: TensorLike,
+    predicted: TensorLike,
+    valid: TensorLike | None = None,
+    *,
+    threshold: float = 1.0,
+) -> tf.Tensor:
+    """The share of errors below `threshold` pixels, in [0, 1]: RAFT's 1px, 3px and 5px."""
+    difference, _, known = labelled_difference(true, predicted, valid)
+    return masked_mean(length(difference) < threshold, known)
+
+
+def _is_outlier(error: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
+    # Negated, so that a NaN prediction is an outlier.
+    return ~(error <= tf.maximum(3.0, 0.05 * length(true)))
+
+
+class _FlowMetric(keras.metrics.Metric):
+    """A running mean of a score per pixel. `sample_weight` is the validity mask."""
+
+    def __init__(self, name: str, average: str, dtype: str | None = None) -> None:
+        if average not in ("pixel", "image"):
+            raise ValueError(f"average must be 'pixel' or 'image', got {average!r}")
+        super().__init__(name=name, dtype=dtype or "float32")
+        self.average = average
+        self.total = self.add_variable(shape=(), initializer="zeros", name="total")
+        self.count = self.add_variable(shape=(), initializer="zeros", name="count")
+
+    def _score(self, error: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
+        raise NotImplementedError
+
+    def update_state(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
+    ) -> None:
+        difference, true, known = labelled_difference(y_true, y_pred, sample_weight)
+        means = masked_mean(self._score(length(difference), true), known, axis=[-2, -1])
+        weights = tf.reduce_sum(tf.cast(known, tf.float32), axis=[-2, -1])
+        if self.average == "image":
+            weights = tf.minimum(weights, 1.0)
+        self.total.assign_add(tf.cast(tf.reduce_sum(means * weights), self.dtype))
+        self.count.assign_add(tf.cast(tf.reduce_sum(weights), self.dtype))
+
+    def result(self) -> tf.Tensor:
+        return keras.ops.divide_no_nan(self.total, self.count)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "average": self.average}
+
+
+@keras.saving.register_keras_serializable(package="tf_flowops")
+class EndPointError(_FlowMetric):
+    """`end_point_error` over all updates, averaged by `"pixel"` or by `"image"`."""
+
+    _direction = "down"
+
+    def __init__(self, *, average: str = "pixel", name: str = "epe", **kwargs: Any) -> None:
+        super().__init__(name, average, **kwargs)
+
+    def _score(self, error: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
+        return error
+
+
+@keras.saving.register_keras_serializable(package="tf_flowops")
+class OutlierRate(_FlowMetric):
+    """`outlier_rate` over all updates, averaged by `"pixel"` or by `"image"`."""
+
+    _direction = "down"
+
+    def __init__(self, *, average: str = "pixel", name: str = "outliers", **kwargs: Any) -> None:
+        super().__init__(name, average, **kwargs)
+
+    def _score(self, error: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
+        return _is_outlier(error, true)
+
+
+@keras.saving.register_keras_serializable(package="tf_flowops")
+class InlierRate(_FlowMetric):
+    """`inlier_rate` over all updates, averaged by `"pixel"` or by `"image"`."""
+
+    _direction = "up"
+
+    def __init__(
+        self,
+        threshold: float = 1.0,
+        *,
+        average: str = "pixel",
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not threshold > 0:
+            raise ValueError(f"threshold must be positive, got {threshold}")
+        super().__init__(name or f"within_{threshold:g}px".replace(".", "_"), average, **kwargs)
+        self.threshold = threshold
+
+    def _score(self, error: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
+        return error < self.threshold
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "threshold": self.threshold}
