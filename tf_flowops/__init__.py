@@ -1,1 +1,24 @@
-"""Fast optical-flow ops for TensorFlow and Keras 3."""
+"""Fast optical-flow ops for TensorFlow and Keras 3.
+
+Tensors are NHWC. Flow is (dx, dy) in pixels, from the first frame to the second.
+"""
+
+from tf_flowops import compat, data, functional, io, layers, metrics, reference, viz
+from tf_flowops.functional import backward_warp, correlation, sample, spatial_correlation
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "backward_warp",
+    "compat",
+    "correlation",
+    "data",
+    "functional",
+    "io",
+    "layers",
+    "metrics",
+    "reference",
+    "sample",
+    "spatial_correlation",
+    "viz",
+]

@@ -1,0 +1,1 @@
+"""Times every op beside plain TensorFlow. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""One module for each op, whose `rows(gpu)` lists what to time."""

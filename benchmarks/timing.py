@@ -1,0 +1,74 @@
+"""Milliseconds per call: by the wall clock on a CPU, and by the profiler on a GPU."""
+
+import collections
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+ROTATED_BYTES = 200e6  # well past a GPU's L2 cache
+MAX_INPUT_SETS = 48
+
+
+@dataclass
+class Timing:
+    milliseconds: float
+    peak_megabytes: float | None = None  # beyond the inputs, outputs included
+    kernels: dict[str, float] = field(default_factory=dict)
+
+
+def time_on_cpu(call: Callable[..., Any], inputs: Sequence[Any], seconds: float = 1.0) -> Timing:
+    """The median of at least five calls."""
+    call(*inputs)
+    times: list[float] = []
+    while len(times) < 5 or sum(times) < seconds:
+        start = time.perf_counter()
+        call(*inputs)
+        times.append(time.perf_counter() - start)
+    return Timing(1e3 * statistics.median(times))
+
+
+def time_on_gpu(call: Callable[..., Any], inputs: Sequence[Any]) -> Timing:
+    """The mean sum of kernel, copy and memset times, with inputs and outputs rotated."""
+    call(*inputs)
+    tf.test.experimental.sync_devices()
+    tf.config.experimental.reset_memory_stats("GPU:0")
+    before = tf.config.experimental.get_memory_info("GPU:0")["current"]
+    call(*inputs)
+    tf.test.experimental.sync_devices()
+    peak = tf.config.experimental.get_memory_info("GPU:0")["peak"] - before
+
+    size = sum(
+        tensor.shape.num_elements() * tensor.dtype.size for tensor in tf.nest.flatten(inputs)
+    )
+    count = min(MAX_INPUT_SETS, int(ROTATED_BYTES / size) + 2)
+    sets = [tf.nest.map_structure(lambda x: tf.raw_ops.DeepCopy(x=x), inputs) for _ in range(count)]
+    outputs = collections.deque((call(*copy) for copy in sets), count)
+    calls = max(8, count)
+    with tempfile.TemporaryDirectory() as folder:
+        tf.test.experimental.sync_devices()
+        with tf.profiler.experimental.Profile(folder, tf.profiler.experimental.ProfilerOptions(0)):
+            outputs.extend(call(*sets[index % count]) for index in range(calls))
+            tf.test.experimental.sync_devices()
+        kernels = {name: total / calls for name, total in device_times(Path(folder)).items()}
+    return Timing(sum(kernels.values()), peak / 1e6, kernels)
+
+
+def device_times(folder: Path) -> dict[str, float]:
+    """The milliseconds that each kernel took in the profile under `folder`."""
+    space = xplane_pb2.XSpace.FromString(next(folder.rglob("*.xplane.pb")).read_bytes())
+    times: dict[str, float] = collections.defaultdict(float)
+    for plane in space.planes:
+        if plane.name.startswith("/device:GPU"):
+            streams = [line for line in plane.lines if line.name.startswith("Stream")]
+            for event in (event for line in streams for event in line.events):
+                times[plane.event_metadata[event.metadata_id].name] += event.duration_ps / 1e9
+    if not times:
+        raise RuntimeError("the profiler saw no GPU work: is CUPTI installed?")
+    return times

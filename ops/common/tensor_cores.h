@@ -1,0 +1,54 @@
+// Matrix products on tensor cores that keep the accuracy of float32.
+#pragma once
+
+#include "common/cuda.h"
+
+namespace flowops {
+
+constexpr int kTensorCoreArchitecture = 80;
+
+// What TF32 drops from a float.
+__device__ __forceinline__ uint32_t Remainder(uint32_t word) {
+  return __float_as_uint(__uint_as_float(word) - __uint_as_float(word & 0xffffe000));
+}
+
+// Mma, but floats are split in two and multiplied three times, which leaves an error near 2^-21.
+// Tensor cores truncate their sums, so keep runs into one `c` short and add those up outside.
+template <class T>
+__device__ __forceinline__ void AccurateMma(float (&c)[4], const uint32_t (&a)[4],
+                                            const uint32_t (&b)[2]) {
+  if constexpr (std::is_same_v<T, float>) {
+    Mma<T>(c, {Remainder(a[0]), Remainder(a[1]), Remainder(a[2]), Remainder(a[3])}, b);
+    Mma<T>(c, a, {Remainder(b[0]), Remainder(b[1])});
+  }
+  Mma<T>(c, a, b);
+}
+
+// Fills 16 bytes of shared memory with the first `count` values of `from`, then zeros.
+// `aligned` promises that `from` is, and that `count` is not positive or fills them all.
+template <class T>
+__device__ __forceinline__ void Stage(void* to, const T* from, int count, bool aligned) {
+  if (aligned) return CopyAsync(to, from, count > 0);
+  Pack<T, kWidest<T>> pack;
+#pragma unroll
+  for (int i = 0; i < kWidest<T>; ++i) pack[i] = i < count ? from[i] : T(0.0f);
+  *static_cast<Pack<T, kWidest<T>>*>(to) = pack;
+}
+
+// Calls `use(i)` for each i < count, once what `load(i)` copied has arrived. Loads run
+// kStages - 1 ahead, and may overwrite what use(i - kStages) read. The whole block must call it.
+template <int kStages, class Load, class Use>
+__device__ __forceinline__ void Pipeline(int count, Load load, Use use) {
+#pragma unroll 1
+  for (int i = 1 - kStages; i < count; ++i) {
+    if (i >= 0) {
+      WaitForCopies<kStages - 2>();
+      __syncthreads();
+    }
+    if (i + kStages - 1 < count) load(i + kStages - 1);
+    CommitCopies();
+    if (i >= 0) use(i);
+  }
+}
+
+}  // namespace flowops

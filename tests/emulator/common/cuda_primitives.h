@@ -1,0 +1,195 @@
+// Stands in for CUDA's headers and for the header of this name in ops/. Warp-wide operations
+// must be reached by every lane that has not returned.
+#pragma once
+
+#include <math.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <type_traits>
+
+#include "Eigen/Core"
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __shared__ static  // blocks run one at a time
+#define __align__(bytes) __attribute__((aligned(bytes)))
+
+using __half = Eigen::half;
+using __nv_bfloat16 = Eigen::bfloat16;
+using std::max, std::min, std::isfinite, std::isnan;
+
+struct dim3 {
+  dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  unsigned x, y, z;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+inline dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+enum cudaError_t { cudaSuccess };
+enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
+struct cudaFuncAttributes {
+  int ptxVersion = 90;
+};
+using cudaStream_t = void*;
+inline const char* cudaGetErrorString(cudaError_t) { return ""; }
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+inline cudaError_t cudaFuncSetAttribute(...) { return cudaSuccess; }
+inline cudaError_t cudaFuncGetAttributes(...) { return cudaSuccess; }
+inline cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t) {
+  std::memset(data, value, bytes);
+  return cudaSuccess;
+}
+
+namespace emulator {
+
+void RunGrid(dim3 grid, dim3 block, int shared_bytes, const std::function<void()>& kernel);
+int BlockBarrier(bool vote);  // counts the votes
+void* Shared();
+int LaneIndex();
+// Every lane's `bytes`, 32 apart, valid until this lane's next exchange. Absent lanes give zeros.
+const char* Exchange(const void* mine, int bytes);
+void QueueCopy(void* to, const void* from);
+void CommitCopies();
+void FinishCopies(int pending);
+
+template <class To, class From>
+To BitCast(From from) {
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class T>
+T OfLane(const char* exchanged, int lane) {
+  T value;
+  std::memcpy(&value, exchanged + 32 * lane, sizeof value);
+  return value;
+}
+
+template <class T, class Update>
+T Atomic(T* at, Update update) {
+  const T old = *at;
+  *at = update(old);
+  return old;
+}
+
+}  // namespace emulator
+
+inline void __syncthreads() { emulator::BlockBarrier(false); }
+inline int __syncthreads_or(int vote) { return emulator::BlockBarrier(vote) > 0; }
+inline void __syncwarp() { emulator::Exchange("", 0); }
+inline unsigned __float_as_uint(float value) { return emulator::BitCast<unsigned>(value); }
+inline int __float_as_int(float value) { return emulator::BitCast<int>(value); }
+inline float __uint_as_float(unsigned bits) { return emulator::BitCast<float>(bits); }
+inline float __int_as_float(int bits) { return emulator::BitCast<float>(bits); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+#define __expf expf
+
+template <class T>
+T __shfl_sync(unsigned, T value, int source, int width = 32) {
+  const int lane = emulator::LaneIndex() / width * width + (source & (width - 1));
+  return emulator::OfLane<T>(emulator::Exchange(&value, sizeof value), lane);
+}
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  return __shfl_sync(mask, value, emulator::LaneIndex() ^ distance);
+}
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, int distance) {
+  const int lane = emulator::LaneIndex();
+  return __shfl_sync(mask, value, lane >= distance ? lane - distance : lane);
+}
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, int distance) {
+  const int lane = emulator::LaneIndex();
+  return __shfl_sync(mask, value, lane + distance < 32 ? lane + distance : lane);
+}
+inline unsigned __ballot_sync(unsigned, bool vote) {
+  const char* votes = emulator::Exchange(&vote, sizeof vote);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane)
+    bits |= unsigned{emulator::OfLane<bool>(votes, lane)} << lane;
+  return bits;
+}
+inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote); }
+inline bool __all_sync(unsigned mask, bool vote) { return !__ballot_sync(mask, !vote); }
+
+template <class T>
+T atomicAdd(T* at, std::common_type_t<T> value) {
+  return emulator::Atomic(at, [&](T old) { return old + value; });
+}
+template <class T>
+T atomicMax(T* at, std::common_type_t<T> value) {
+  return emulator::Atomic(at, [&](T old) { return max(old, value); });
+}
+template <class T>
+T atomicMin(T* at, std::common_type_t<T> value) {
+  return emulator::Atomic(at, [&](T old) { return min(old, value); });
+}
+template <class T>
+T atomicExch(T* at, std::common_type_t<T> value) {
+  return emulator::Atomic(at, [&](T) { return value; });
+}
+
+namespace flowops {
+
+template <class... Parameters, class... Arguments>
+void StartKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, int shared_bytes,
+                 cudaStream_t, Arguments... arguments) {
+  emulator::RunGrid(grid, block, shared_bytes, [&] { kernel(arguments...); });
+}
+
+template <class T>
+T* DynamicShared() {
+  return static_cast<T*>(emulator::Shared());
+}
+
+template <int N>
+void AtomicAddVector(float* to, const float* values) {
+  if (reinterpret_cast<uintptr_t>(to) % (N * sizeof(float))) __builtin_trap();
+  for (int i = 0; i < N; ++i) to[i] += values[i];
+}
+
+inline void CopyAsync(void* to, const void* from, bool valid) {
+  emulator::QueueCopy(to, valid ? from : nullptr);
+}
+using emulator::CommitCopies;
+template <int kPending>
+void WaitForCopies() {
+  emulator::FinishCopies(kPending);
+}
+
+template <class T>
+void Mma(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  struct Operands {
+    uint32_t a[4], b[2];
+  } mine{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}};
+  const auto dot = [](uint32_t x, uint32_t y) {
+    if constexpr (std::is_same_v<T, float>) {
+      return __uint_as_float(x & 0xffffe000) * __uint_as_float(y & 0xffffe000);
+    } else {
+      const auto half = [](uint32_t bits) { return float(emulator::BitCast<T, uint16_t>(bits)); };
+      return half(x) * half(y) + half(x >> 16) * half(y >> 16);
+    }
+  };
+  const char* all = emulator::Exchange(&mine, sizeof mine);
+  const int g = emulator::LaneIndex() / 4, t = emulator::LaneIndex() % 4;
+  for (int k = 0; k < 4; ++k) {
+    const auto left = emulator::OfLane<Operands>(all, 4 * g + k);
+    for (int i = 0; i < 4; ++i) {
+      const auto right = emulator::OfLane<Operands>(all, 4 * (2 * t + i % 2) + k);
+      c[i] += dot(left.a[i / 2], right.b[0]) + dot(left.a[i / 2 + 2], right.b[1]);
+    }
+  }
+}
+
+}  // namespace flowops

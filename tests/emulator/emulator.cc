@@ -1,0 +1,146 @@
+// Runs a block's threads as coroutines, each until its next barrier, and replaces the CPU runner.
+#include <setjmp.h>
+#include <ucontext.h>
+
+#include <deque>
+#include <mutex>
+
+#include "common/cuda_primitives.h"
+#include "common/plan.h"
+
+namespace emulator {
+namespace {
+
+constexpr int kMaxThreads = 1024, kStackBytes = 128 * 1024;
+constexpr int kMaxSharedBytes = 99 * 1024;  // what every GPU from sm_80 on offers
+constexpr int kPoison = 0xff;               // NaN in every float type
+
+enum class State { kRunnable, kAtBlockBarrier, kDone };
+
+struct Thread {
+  jmp_buf resume;
+  std::unique_ptr<char[]> stack;
+  State state;
+  std::deque<std::vector<std::pair<uint4*, const uint4*>>> copies;  // the last group is open
+};
+
+Thread threads[kMaxThreads];
+int current, votes, counted_votes;
+jmp_buf scheduler;
+const std::function<void()>* running_kernel;
+alignas(128) char shared[kMaxSharedBytes];
+char offered[32 * 32], exchanged[32 * 32];
+
+// swapcontext makes a system call each time, so it only starts a thread.
+void Yield(State state) {
+  threads[current].state = state;
+  if (!_setjmp(threads[current].resume)) _longjmp(scheduler, 1);
+}
+
+void ThreadMain() {
+  for (;;) {
+    (*running_kernel)();
+    Yield(State::kDone);
+  }
+}
+
+void Resume(int index) {
+  current = index;
+  threadIdx = {index % blockDim.x, index / blockDim.x % blockDim.y,
+               index / blockDim.x / blockDim.y};
+  if (_setjmp(scheduler)) return;
+  Thread& thread = threads[index];
+  if (thread.stack) _longjmp(thread.resume, 1);
+  thread.stack.reset(new char[kStackBytes]);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {thread.stack.get(), 0, kStackBytes};
+  makecontext(&context, ThreadMain, 0);
+  setcontext(&context);
+}
+
+void RunWarpToBarrier(int begin, int end) {
+  for (bool runnable = true; runnable;) {
+    runnable = false;
+    std::memset(offered, 0, sizeof offered);
+    for (int index = begin; index < end; ++index) {
+      if (threads[index].state == State::kRunnable) Resume(index);
+      runnable |= threads[index].state == State::kRunnable;
+    }
+    std::memcpy(exchanged, offered, sizeof offered);
+  }
+}
+
+void RunBlock(int count) {
+  for (int index = 0; index < count; ++index) {
+    threads[index].state = State::kRunnable;
+    threads[index].copies.assign(1, {});
+  }
+  for (bool waiting = true; waiting;) {
+    for (int begin = 0; begin < count; begin += 32) RunWarpToBarrier(begin, min(begin + 32, count));
+    counted_votes = std::exchange(votes, 0);
+    waiting = false;
+    for (int index = 0; index < count; ++index) {
+      if (threads[index].state != State::kAtBlockBarrier) continue;
+      threads[index].state = State::kRunnable;
+      waiting = true;
+    }
+  }
+}
+
+}  // namespace
+
+void RunGrid(dim3 grid, dim3 block, int shared_bytes, const std::function<void()>& kernel) {
+  const int count = block.x * block.y * block.z;
+  if (count < 1 || count > kMaxThreads || shared_bytes > kMaxSharedBytes) {
+    throw std::runtime_error("a GPU would refuse this launch");
+  }
+  gridDim = grid, blockDim = block, running_kernel = &kernel;
+  for (blockIdx = {0, 0, 0}; blockIdx.x < grid.x; ++blockIdx.x) {
+    std::memset(shared, kPoison, shared_bytes);
+    RunBlock(count);
+  }
+}
+
+int BlockBarrier(bool vote) {
+  votes += vote;
+  Yield(State::kAtBlockBarrier);
+  return counted_votes;
+}
+
+void* Shared() { return shared; }
+int LaneIndex() { return current % 32; }
+
+const char* Exchange(const void* mine, int bytes) {
+  std::memcpy(offered + 32 * LaneIndex(), mine, bytes);
+  Yield(State::kRunnable);
+  return exchanged;
+}
+
+// The target is spoilt at once and filled as late as allowed, so that a missing wait shows.
+void QueueCopy(void* to, const void* from) {
+  std::memset(to, kPoison, sizeof(uint4));
+  threads[current].copies.back().emplace_back(static_cast<uint4*>(to),
+                                              static_cast<const uint4*>(from));
+}
+
+void CommitCopies() { threads[current].copies.emplace_back(); }
+
+void FinishCopies(int pending) {
+  for (auto& groups = threads[current].copies; groups.size() > pending + 1u; groups.pop_front()) {
+    for (const auto& [to, from] : groups.front()) *to = from ? *from : uint4{};
+  }
+}
+
+}  // namespace emulator
+
+void flowops::RunOnCpu(const Plan& plan, CpuCall call) {
+  static std::mutex one_gpu;
+  std::lock_guard<std::mutex> lock(one_gpu);
+  const int64_t bytes = plan.ScratchBytes(Device::kGpu, call.inputs[0].type);
+  std::vector<uint4> scratch(CeilDiv(bytes, sizeof(uint4)), uint4{~0u, ~0u, ~0u, ~0u});
+  call.scratch = scratch.data();
+  for (Buffer output : call.outputs)
+    std::fill_n(output.as<char>(), output.bytes(), emulator::kPoison);
+  RunOnGpu(plan, {call, nullptr});
+}

@@ -1,0 +1,65 @@
+"""Loads the native library, building it first if need be."""
+
+import ctypes
+import importlib.util
+import os
+import sys
+import warnings
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def _import_build_script() -> ModuleType:
+    package = Path(__file__).parent
+    # A wheel carries the script inside the package; a checkout has it one level up.
+    folder = package if (package / "build_ops.py").exists() else package.parent
+    spec = importlib.util.spec_from_file_location("tf_flowops.build_ops", folder / "build_ops.py")
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _find_library() -> tuple[Any, str]:
+    """The library, and why it has no CUDA kernels if it has none."""
+    if prebuilt := os.environ.get("TF_FLOWOPS_LIBRARY"):
+        return _build.built_library(Path(prebuilt)), f"{prebuilt} was built without --cuda-arch"
+    cuda, reason = None, ""
+    try:
+        cuda = _build.find_cuda()
+    except _build.CudaUnavailableError as error:
+        reason = str(error)
+        if isinstance(error, _build.NoNvccError):
+            warnings.warn(f"tf_flowops runs on the CPU, not on your GPU: {reason}", stacklevel=2)
+    return _build.cached_library(_build.Builder(cuda)), reason
+
+
+if keras.backend.backend() != "tensorflow":
+    raise ImportError(
+        f"tf_flowops needs Keras's TensorFlow backend, but Keras uses {keras.backend.backend()!r}. "
+        "Set KERAS_BACKEND=tensorflow."
+    )
+
+_build = _import_build_script()
+_found, why_no_cuda = _find_library()
+path: Path = _found.path
+cuda_architectures: tuple[int, ...] = _found.cuda_architectures
+raw_ops = tf.load_op_library(str(path))
+
+_native = ctypes.CDLL(str(path))
+# The instruction sets that this processor can run, narrowest first. The last is in use.
+simd_targets: list[str] = list(_build.SIMD_TARGETS)[: _native.flowops_best_target() + 1]
+
+
+def use_simd_target(name: str) -> None:
+    """Makes the CPU kernels use one of `simd_targets`, for tests and benchmarks."""
+    _native.flowops_use_target(simd_targets.index(name))
+
+
+def supports_jit() -> bool:
+    """Whether XLA can compile our ops for the device that Keras will pick."""
+    return bool(cuda_architectures) or not tf.config.get_visible_devices("GPU")

@@ -1,0 +1,35 @@
+"""The ops of UnFlow (Meister, Hur and Roth 2018). Only `correlation` is channels-first."""
+
+import tensorflow as tf
+
+from tf_flowops import functional
+from tf_flowops._arguments import TensorLike
+from tf_flowops.compat._flownet import padded_correlation
+from tf_flowops.compat._layout import to_nchw, to_nhwc
+
+
+def correlation(
+    first: TensorLike,
+    second: TensorLike,
+    *,
+    kernel_size: int = 1,
+    max_displacement: int = 20,
+    pad: int = 20,
+    stride_1: int = 1,
+    stride_2: int = 2,
+) -> tf.Tensor:
+    """FlowNetC's cost volume [N, D * D, Ho, Wo] of two maps [N, C, H, W]."""
+    maps = to_nhwc("first", first), to_nhwc("second", second)
+    return to_nchw(
+        padded_correlation(*maps, kernel_size, max_displacement, pad, stride_1, stride_2)
+    )
+
+
+def backward_warp(images: TensorLike, flows: TensorLike) -> tf.Tensor:
+    """The warp with zeros outside the image. Unlike UnFlow's, it has an image gradient."""
+    return functional.backward_warp(images, flows, border="zero")
+
+
+def image_warp(im: TensorLike, flow: TensorLike) -> tf.Tensor:
+    """The warp that repeats the edge, which UnFlow's losses use."""
+    return functional.backward_warp(im, flow, border="clamp")
