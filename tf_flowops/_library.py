@@ -47,6 +47,7 @@ if keras.backend.backend() != "tensorflow":
 _build = _import_build_script()
 _found, why_no_cuda = _find_library()
 path: Path = _found.path
+cache_folder: Path = _build.cache_folder()
 cuda_architectures: tuple[int, ...] = _found.cuda_architectures
 raw_ops = tf.load_op_library(str(path))
 

@@ -1,0 +1,3 @@
+from tf_flowops.cli import main
+
+main()
