@@ -3,7 +3,18 @@
 Tensors are NHWC. Flow is (dx, dy) in pixels, from the first frame to the second.
 """
 
-from tf_flowops import compat, data, functional, io, layers, metrics, reference, viz
+from tf_flowops import (
+    compat,
+    data,
+    functional,
+    geometry,
+    io,
+    layers,
+    losses,
+    metrics,
+    reference,
+    viz,
+)
 from tf_flowops.functional import backward_warp, correlation, sample, spatial_correlation
 
 __version__ = "0.1.0"
@@ -14,8 +25,10 @@ __all__ = [
     "correlation",
     "data",
     "functional",
+    "geometry",
     "io",
     "layers",
+    "losses",
     "metrics",
     "reference",
     "sample",

@@ -4,8 +4,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-TensorLike: TypeAlias = Any
-"""Anything that `tf.convert_to_tensor` takes."""
+from tf_flowops._arguments import TensorLike, floats, positions
 
 Extent: TypeAlias = Any
 """A height or width: an int where tracing knows it, and otherwise a scalar tensor."""
@@ -16,22 +15,16 @@ LARGEST_KNOWN = 1e9
 
 def as_flow(flow: TensorLike, name: str = "flow") -> tf.Tensor:
     """`flow` as float32 [..., H, W, 2]."""
-    flow = tf.convert_to_tensor(flow)
+    flow = positions(name, flow)
     rank = flow.shape.rank
     if rank is not None and (rank < 3 or flow.shape[-1] not in (2, None)):
         raise ValueError(f"{name} must have shape [H, W, 2] or [N, H, W, 2], got {flow.shape}")
-    return tf.cast(flow, tf.float32)
+    return flow
 
 
 def as_frames(frames: TensorLike, name: str) -> tf.Tensor:
     """`frames` as float32. Integers are refused, since a cast would leave them in [0, 255]."""
-    frames = tf.convert_to_tensor(frames)
-    if not frames.dtype.is_floating:
-        raise TypeError(
-            f"{name} must hold floats in [0, 1], got {frames.dtype.name}: "
-            "convert it with tf.image.convert_image_dtype"
-        )
-    return tf.cast(frames, tf.float32)
+    return tf.cast(floats(name, frames), tf.float32)
 
 
 def check_same_pixels(**tensors: tf.Tensor) -> None:

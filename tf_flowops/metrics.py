@@ -9,7 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_flowops._fields import TensorLike, labelled_difference, length, masked_mean
+from tf_flowops._arguments import TensorLike, choice
+from tf_flowops._fields import labelled_difference, length, masked_mean
 
 __all__ = [
     "EndPointError",
@@ -58,10 +59,8 @@ class _FlowMetric(keras.metrics.Metric):
     """A running mean of a score per pixel. `sample_weight` is the validity mask."""
 
     def __init__(self, name: str, average: str, dtype: str | None = None) -> None:
-        if average not in ("pixel", "image"):
-            raise ValueError(f"average must be 'pixel' or 'image', got {average!r}")
         super().__init__(name=name, dtype=dtype or "float32")
-        self.average = average
+        self.average = choice("average", average, ("pixel", "image"))
         self.total = self.add_variable(shape=(), initializer="zeros", name="total")
         self.count = self.add_variable(shape=(), initializer="zeros", name="count")
 

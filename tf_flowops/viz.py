@@ -5,7 +5,8 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._fields import TensorLike, known_flow, labelled_difference, length, pixel_grid
+from tf_flowops._arguments import TensorLike, integer
+from tf_flowops._fields import known_flow, labelled_difference, length, pixel_grid
 
 __all__ = ["error_legend", "error_to_image", "flow_legend", "flow_to_image", "largest_magnitude"]
 
@@ -51,8 +52,7 @@ def flow_to_image(
 
 def flow_legend(size: int = 128) -> tf.Tensor:
     """The colour wheel [size, size, 3] on white. Its rim stands for `max_magnitude`."""
-    if size < 3:
-        raise ValueError(f"size must be at least 3, got {size}")
+    integer("size", size, 3, 4096)
     flow = pixel_grid(size, size) / ((size - 1) / 2) - 1
     return tf.where(length(flow)[..., None] <= 1, flow_to_image(flow, max_magnitude=1.0), 1.0)
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._fields import TensorLike, known_flow
+from tf_flowops._arguments import TensorLike
+from tf_flowops._fields import known_flow
 from tf_flowops.io._files import (
     FileFormatError,
     PathLike,

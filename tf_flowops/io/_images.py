@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._fields import TensorLike
+from tf_flowops._arguments import TensorLike
 from tf_flowops.extras import import_tool
 from tf_flowops.io._files import (
     FileFormatError,
