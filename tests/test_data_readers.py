@@ -182,6 +182,7 @@ def test_own_pairs_are_checked(clip):
         '# a comment\n\n"my clip/a.png"   "my clip/b,c.png" f.flo',
         '\ufefffirst,second,flow\r\nmy clip/a.png, "my clip/b,c.png", f.flo,\r\n,,\r\n',
         "my clip\\a.png;my clip\\b,c.png;f.flo\n",
+        "id;Flow;Second;First\n7;f.flo;my clip/b,c.png;my clip/a.png\n",
         "my clip/a.png\tmy clip/b,c.png\tf.flo\n",
     ],
 )

@@ -4,6 +4,9 @@ A data set yields `((first, second), flow, valid)`, or `((first, second),)` when
 """
 
 from tf_flowops.data import layouts
+from tf_flowops.data._augment import Augmentation, augment
+from tf_flowops.data._generated.scenes import Rendered, Scenes, generated
+from tf_flowops.data._generated.textures import texture_bank
 from tf_flowops.data._pairs import Pair, from_pairs
 from tf_flowops.data._readers import (
     file_list,
@@ -17,15 +20,21 @@ from tf_flowops.data._readers import (
 )
 
 __all__ = [
+    "Augmentation",
     "Pair",
+    "Rendered",
+    "Scenes",
+    "augment",
     "file_list",
     "flying_chairs",
     "flying_things",
     "frames",
     "from_pairs",
+    "generated",
     "kitti",
     "layouts",
     "middlebury",
     "sintel",
+    "texture_bank",
     "video",
 ]

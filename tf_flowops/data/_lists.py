@@ -24,22 +24,30 @@ def read_chairs_split(path: Path) -> list[str]:
 def read_pair_list(path: Path) -> list[Pair]:
     """The pairs that a list names, all of whose files exist."""
     pairs: list[Pair] = []
+    heading: list[str] = []
     for where, line in _lines(path):
         names = _fields(where, line)
-        is_heading = not pairs and not any(Path(name).suffix[1:].isalpha() for name in names)
-        if is_heading or not names:
+        if not any(names):
             continue
+        if not pairs and not any(Path(name).suffix[1:].isalpha() for name in names):
+            heading = [name.lower() for name in names]
+            continue
+        if {"first", "second"} <= set(heading):
+            row = dict(zip(heading, names, strict=False))
+            names = [row.get(column, "") for column in ("first", "second", "flow")]
+        while names and not names[-1]:
+            names.pop()
         if len(names) not in (2, 3):
             raise FileFormatError(
                 f"{where}: expected 'first second' or 'first second flow', got {len(names)} "
                 f"field(s) in {line!r}; quote a name that holds a space, comma or semicolon"
             )
         files = [path.parent / name for name in names]
-        for file, extensions in zip(files, _COLUMN_EXTENSIONS, strict=False):
+        for name, file, extensions in zip(names, files, _COLUMN_EXTENSIONS, strict=False):
             if file.suffix.lower() not in extensions:
                 raise FileFormatError(
                     f"{where}: the columns are first, second and flow, "
-                    f"so {file.name!r} should end in {', '.join(extensions)}"
+                    f"so {name!r} should end in {', '.join(extensions)}"
                 )
             if not file.is_file():
                 raise FileNotFoundError(f"{where}: {file} does not exist")
@@ -68,4 +76,4 @@ def _fields(where: str, line: str) -> list[str]:
     except csv.Error as error:
         raise FileFormatError(f"{where}: {error}") from error
     # A list that was written on Windows is read under WSL.
-    return [field.strip().replace("\\", "/") for field in fields if field.strip()]
+    return [field.strip().replace("\\", "/") for field in fields]

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import io
+from tf_flowops._arguments import integer
 from tf_flowops.data import layouts
 from tf_flowops.data._pairs import UNLABELLED_SPEC, Pair, check_shard, from_pairs
 from tf_flowops.io._files import PathLike
@@ -54,8 +55,7 @@ def video(
     6 bytes a pixel. The other options are those of `from_pairs`.
     """
     index, count = check_shard(shard)
-    if step < 1:
-        raise ValueError(f"step must be at least 1, got {step}")
+    integer("step", step)
     needed = step + count
     if (found := sum(1 for _ in itertools.islice(io.read_video(path), needed))) < needed:
         raise ValueError(f"{path} has {found} frame(s), but at least {needed} are needed")

@@ -8,6 +8,7 @@ import itertools
 import re
 from pathlib import Path
 
+from tf_flowops._arguments import choice, integer
 from tf_flowops.data._lists import read_chairs_split, read_pair_list
 from tf_flowops.data._pairs import Pair
 from tf_flowops.io import IMAGE_EXTENSIONS
@@ -23,7 +24,7 @@ def flying_chairs(root: PathLike, split: str = "all") -> list[Pair]:
 
     The splits "training" and "validation" need `FlyingChairs_train_val.txt` beside `data/`.
     """
-    _check_choice("split", split, "all", "training", "validation")
+    choice("split", split, ("all", "training", "validation"))
     firsts = _find(root, "FlyingChairs", "data/[0-9]*_img1.ppm")
     if split != "all":
         split_file = Path(root, _CHAIRS_SPLIT_FILE)
@@ -56,10 +57,10 @@ def flying_things(
     `split` is "training" or "test", `render` "clean" or "final", `camera` "left" or "right", and
     `direction` "future", "past" or "both".
     """
-    _check_choice("split", split, "training", "test")
-    _check_choice("render", render, "clean", "final")
-    _check_choice("camera", camera, "left", "right")
-    _check_choice("direction", direction, "future", "past", "both")
+    choice("split", split, ("training", "test"))
+    choice("render", render, ("clean", "final"))
+    choice("camera", camera, ("left", "right"))
+    choice("direction", direction, ("future", "past", "both"))
     part = "TRAIN" if split == "training" else "TEST"
     pattern = f"frames_{render}pass/{part}/*/*/{camera}/[0-9]*.png"
     pairs = []
@@ -80,8 +81,8 @@ def sintel(
     `render` is "clean", "final" or "albedo". Published scores on the training split count every
     pixel; `mask_invalid` leaves out those that `invalid/` marks.
     """
-    _check_choice("split", split, "training", "test")
-    _check_choice("render", render, "clean", "final", "albedo")
+    choice("split", split, ("training", "test"))
+    choice("render", render, ("clean", "final", "albedo"))
     pattern = f"{split}/{render}/*/frame_[0-9]*.png"
     pairs = []
     for first, second in _successive(_find(root, "Sintel", pattern)):
@@ -107,7 +108,7 @@ def kitti(root: PathLike, split: str = "training", *, occluded: bool = True) -> 
 
     The labels are those of `flow_occ/`, or of `flow_noc/` if `occluded` is False.
     """
-    _check_choice("split", split, "training", "test")
+    choice("split", split, ("training", "test"))
     part = "training" if split == "training" else "testing"
     pairs = []
     for first in _find(root, "KITTI", f"{part}/image_2/*_10.png", f"{part}/colored_0/*_10.png"):
@@ -127,7 +128,7 @@ def middlebury(root: PathLike, split: str = "training") -> list[Pair]:
 
     "training" is the scenes that have true flow. "test" is `eval-data/`, which has none.
     """
-    _check_choice("split", split, "training", "test")
+    choice("split", split, ("training", "test"))
     labelled = split == "training"
     pattern = "other-gt-flow/*/flow10.flo" if labelled else "eval-data/*/frame10.png"
     pairs = []
@@ -144,8 +145,7 @@ def frames(folder: PathLike, *, step: int = 1) -> list[Pair]:
 
     Every subfolder is a clip of its own, and no pair joins two clips.
     """
-    if step < 1:
-        raise ValueError(f"step must be at least 1, got {step}")
+    integer("step", step)
     pairs: list[Pair] = []
     for _, group in itertools.groupby(image_files(folder), lambda path: path.parent):
         clip = list(group)
@@ -158,7 +158,8 @@ def file_list(path: PathLike) -> list[Pair]:
     """The pairs of a text file whose lines are `first second` or `first second flow`.
 
     Fields are separated by tabs, semicolons, commas or spaces, and may be quoted. Relative paths
-    start at the list's folder. Blank lines, `#` comments and a heading are skipped.
+    start at the list's folder. Blank lines, `#` comments and a heading are skipped. Under a
+    heading that names `first` and `second`, columns go by name and others are ignored.
     """
     return read_pair_list(Path(path))
 
@@ -178,11 +179,6 @@ def image_files(folder: PathLike) -> list[Path]:
 def _natural(name: str) -> tuple[list[int | str], str]:
     parts = re.split(r"(\d+)", name.lower())
     return [int(part) if part.isdecimal() else part for part in parts], name
-
-
-def _check_choice(name: str, value: str, *choices: str) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}, got {value!r}")
 
 
 def _check_folder(folder: PathLike) -> None:
