@@ -6,10 +6,10 @@ import tensorflow as tf
 
 from tf_flowops import backward_warp, layers
 
-TRAINING_SIZE = (128, 192)
-LEVEL_CHANNELS = (16, 32, 32)  # at 1/2, 1/4 and 1/8 of that size
+TRAINING_SIZE = (192, 288)
+LEVEL_CHANNELS = (16, 24, 32, 32)  # at 1/2 to 1/16 of that size
 SMOOTHNESS = 0.05
-EDGE_SHARPNESS = 20.0
+EDGE_SHARPNESS = 10.0
 
 
 def convolve(channels: int, stride: int = 1) -> keras.Layer:
@@ -35,17 +35,21 @@ def small_pwc_net() -> keras.Model:
         hidden = keras.layers.concatenate(
             [layers.Correlation(3)([unit(first), unit(second)]), first, *prior]
         )
-        for channels in (48, 32):
+        for channels in (32, 24):
             hidden = convolve(channels)(hidden)
         change = keras.layers.Conv2D(2, 3, padding="same", kernel_initializer="zeros")(hidden)
-        flows.append(sum(prior, change))
+        flows.append(keras.layers.Identity(name=f"width_{first.shape[2]}")(sum(prior, change)))
     return keras.Model(frames, flows)
 
 
 def photometric_loss(frames: tf.Tensor, flow: tf.Tensor) -> tf.Tensor:
     """How badly `flow` rebuilds the first of two stacked frames, and how rough it is."""
     first, second = tf.split(frames, 2, axis=-1)
-    loss = tf.reduce_mean(tf.abs(first - backward_warp(second, flow, border="clamp")))
+    in_frame = tf.stop_gradient(backward_warp(tf.ones_like(second[..., :1]), flow))
+    residual = first - backward_warp(second, flow, border="clamp")
+    # The residual's slopes do not mind a change of lighting.
+    mismatch = tf.abs(residual) / 4 + sum(map(tf.abs, tf.image.image_gradients(residual)))
+    loss = tf.reduce_mean(in_frame * mismatch)
     for image_step, flow_step in zip(
         tf.image.image_gradients(first), tf.image.image_gradients(flow), strict=True
     ):
