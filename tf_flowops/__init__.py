@@ -15,7 +15,14 @@ from tf_flowops import (
     reference,
     viz,
 )
-from tf_flowops.functional import backward_warp, correlation, sample, spatial_correlation
+from tf_flowops.functional import (
+    backward_warp,
+    correlation,
+    downsample,
+    forward_warp,
+    sample,
+    spatial_correlation,
+)
 
 __version__ = "0.1.0"
 
@@ -24,6 +31,8 @@ __all__ = [
     "compat",
     "correlation",
     "data",
+    "downsample",
+    "forward_warp",
     "functional",
     "geometry",
     "io",

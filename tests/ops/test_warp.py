@@ -4,6 +4,7 @@ import tensorflow as tf
 from hypothesis import strategies as st
 
 import tf_flowops as flowops
+from tests.ops.flows import hostile_flow
 from tests.ops.harness import (
     OpSuite,
     assert_all_close,
@@ -25,13 +26,6 @@ image_shapes = st.tuples(
     st.sampled_from([1, 2, 7, 20, 131]),
     st.sampled_from([1, 2, 3, 4, 5, 8, 16, 19, 40, 67]),
 )
-
-
-def hostile_flow(*shape):
-    flow = normal(*shape, 2, scale=2)
-    values = [np.nan, np.inf, -np.inf, 1e30, -1e30, 2.0**31, -(2.0**31), 0.0, -1e-10]
-    flow.flat[: 3 * len(values) : 3] = values
-    return flow
 
 
 @st.composite

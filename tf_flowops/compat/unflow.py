@@ -33,3 +33,13 @@ def backward_warp(images: TensorLike, flows: TensorLike) -> tf.Tensor:
 def image_warp(im: TensorLike, flow: TensorLike) -> tf.Tensor:
     """The warp that repeats the edge, which UnFlow's losses use."""
     return functional.backward_warp(im, flow, border="clamp")
+
+
+def forward_warp(flows: TensorLike) -> tf.Tensor:
+    """The density [N, H, W, 1] of where pixels land."""
+    return functional.forward_warp(flows)
+
+
+def downsample(images: TensorLike, scale: int = 2) -> tf.Tensor:
+    """Block means. Unlike UnFlow's, they have a gradient."""
+    return functional.downsample(images, scale)

@@ -1,11 +1,15 @@
 """The ops as functions, each beside its gradient hook."""
 
 from tf_flowops.functional._correlation import correlation, spatial_correlation
+from tf_flowops.functional._downsample import downsample
+from tf_flowops.functional._forward_warp import forward_warp
 from tf_flowops.functional._warp import backward_warp, sample
 
 __all__ = [
     "backward_warp",
     "correlation",
+    "downsample",
+    "forward_warp",
     "sample",
     "spatial_correlation",
 ]

@@ -1,12 +1,16 @@
 """Keras layers. Each takes its function's options in the constructor, and its tensors as a list."""
 
 from tf_flowops.layers._correlation import Correlation, SpatialCorrelation
+from tf_flowops.layers._downsample import Downsample
+from tf_flowops.layers._forward_warp import ForwardWarp
 from tf_flowops.layers._resize_flow import ResizeFlow
 from tf_flowops.layers._warp import BackwardWarp, Sample
 
 __all__ = [
     "BackwardWarp",
     "Correlation",
+    "Downsample",
+    "ForwardWarp",
     "ResizeFlow",
     "Sample",
     "SpatialCorrelation",

@@ -1,0 +1,31 @@
+"""The density of where pixels land."""
+
+from typing import NoReturn
+
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
+from tf_flowops._arguments import TensorLike, positions
+from tf_flowops._library import raw_ops
+
+
+def forward_warp(flow: TensorLike, *refused: NoReturn) -> tf.Tensor:
+    """How densely pixels land on each place, as in UnFlow (Meister, Hur and Roth 2018).
+
+    Each pixel adds exp(-distance² / 2) to the 9 × 9 pixels around its target. Undisturbed pixels
+    read about 2π, and those that the motion uncovers about 0. To move an image, use `softsplat`.
+
+    Args:
+        flow: [N, H, W, 2], as (dx, dy) in pixels. What is not finite adds nothing.
+
+    Returns:
+        [N, H, W, 1], in float32.
+    """
+    if refused:
+        raise TypeError("forward_warp takes only a flow: softsplat(image, flow) moves an image")
+    return raw_ops.flow_ops_forward_warp(positions("flow", flow))
+
+
+@ops.RegisterGradient("FlowOpsForwardWarp")
+def _forward_warp_gradient(op: tf.Operation, gradient: tf.Tensor) -> tf.Tensor:
+    return raw_ops.flow_ops_forward_warp_grad(op.inputs[0], gradient)
