@@ -1,6 +1,7 @@
 // Runs a plan's float32 CPU kernel on tensors of any float type.
+#include <sys/mman.h>
+
 #include <algorithm>
-#include <cstring>
 
 #include "Eigen/Core"
 #include "common/plan.h"
@@ -24,6 +25,14 @@ void Convert(const Threads& threads, const Buffer& from, const Buffer& to) {
   if (to.type == DType::kBFloat16) Convert<float, Eigen::bfloat16>(threads, from, to);
 }
 
+// A large buffer is freshly mapped, and faulting it in 4 KiB at a time can outlast the kernel.
+void PreferHugePages(void* data, int64_t bytes) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const auto begin = (reinterpret_cast<uintptr_t>(data) + kHugePage - 1) & -kHugePage;
+  const auto end = (reinterpret_cast<uintptr_t>(data) + bytes) & -kHugePage;
+  if (begin + kHugePage < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 void RunOnCpu(const Plan& plan, CpuCall call) {
@@ -42,6 +51,8 @@ void RunOnCpu(const Plan& plan, CpuCall call) {
       if (buffer.data) buffer.data = widened.emplace_back(new float[buffer.elements]).get();
     }
   }
+  for (const Buffer& output : call.outputs) PreferHugePages(output.data, output.bytes());
+  PreferHugePages(call.scratch, plan.ScratchBytes(Device::kCpu, inputs[0].type));
   for (size_t i = 0; i < inputs.size(); ++i) Convert(call.threads, inputs[i], call.inputs[i]);
   plan.RunKernel(ActiveTarget(), call);
   for (size_t i = 0; i < outputs.size(); ++i) Convert(call.threads, call.outputs[i], outputs[i]);

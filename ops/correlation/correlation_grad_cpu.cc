@@ -23,8 +23,10 @@ struct Window {
   int patch;                                         // at least kPixels - 1
 };
 
-template <int kVectors>
-__attribute__((noinline)) void GatherWindow(const Window w, int channel, float scale, float* out) {
+// kPartial is for groups of fewer `channels` than a vector has lanes.
+template <int kVectors, bool kPartial>
+__attribute__((noinline)) void GatherWindow(const Window w, int channel, int channels, float scale,
+                                            float* out) {
   Vec total[kPixels][kVectors] = {};
   for (int row = w.row_begin; row < w.row_end; ++row) {
     const int64_t features = w.feature_origin + row * w.feature_per_row + channel;
@@ -32,7 +34,8 @@ __attribute__((noinline)) void GatherWindow(const Window w, int channel, float s
     const auto add = [&](int q, int first_pixel, int last_pixel) __attribute__((always_inline)) {
       Vec partner[kVectors];
       FLOWOPS_UNROLL for (int k = 0; k < kVectors; ++k) {
-        partner[k] = Load(w.features + (features + q * w.feature_per_column + k * kLanes));
+        const float* from = w.features + (features + q * w.feature_per_column + k * kLanes);
+        partner[k] = kPartial ? LoadFirst(from, channels) : Load(from);
       }
       FLOWOPS_UNROLL for (int p = 0; p < kPixels; ++p) {
         if (p < first_pixel || p > last_pixel) continue;
@@ -54,7 +57,8 @@ __attribute__((noinline)) void GatherWindow(const Window w, int channel, float s
   }
   FLOWOPS_UNROLL for (int p = 0; p < kPixels; ++p) {
     FLOWOPS_UNROLL for (int k = 0; k < kVectors; ++k) {
-      Store(out + p * w.feature_per_column + channel + k * kLanes, scale * total[p][k]);
+      float* to = out + p * w.feature_per_column + channel + k * kLanes;
+      kPartial ? StoreFirst(to, scale * total[p][k], channels) : Store(to, scale * total[p][k]);
     }
   }
 }
@@ -91,13 +95,14 @@ Window WindowAt(const CorrelationGeometry& g, const CpuCall& call, bool of_secon
 }
 
 // Blocks that would overhang the last pixel or channel step back and recompute a few instead.
-template <int kVectors>
+template <int kVectors, bool kPartial = false>
 void GatherBanded(const CorrelationGeometry& g, const CpuCall& call, bool of_second) {
-  constexpr int kBlockChannels = kVectors * kLanes;
   const int channels = g.GroupChannels(), height = g.y.LatticeSize();
+  const int block_channels = kPartial ? channels : kVectors * kLanes;
   const int64_t across = std::max(1, g.x.size / g.x.step / kTileColumns);
   const int64_t tasks = height * across * g.x.Lattices() * g.y.Lattices() * g.batch;
-  const int64_t cycles = g.x.LatticeSize() / across * g.OutputChannels() * (channels / kLanes);
+  const int64_t cycles =
+      g.x.LatticeSize() / across * g.OutputChannels() * CeilDiv(channels, kLanes);
   call.threads.ParallelFor(tasks, cycles, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
       const int64_t tile = task / height % across, lattice = task / height / across;
@@ -107,14 +112,14 @@ void GatherBanded(const CorrelationGeometry& g, const CpuCall& call, bool of_sec
       const int left = tile * kTileColumns;
       const int right = tile + 1 < across ? left + kTileColumns : g.x.LatticeSize(residue_x);
       for (int group = 0; group < g.groups; ++group) {
-        for (int c = 0; c < channels; c += kBlockChannels) {
-          const int channel = group * channels + std::min(c, channels - kBlockChannels);
+        for (int c = 0; c < channels; c += block_channels) {
+          const int channel = group * channels + std::min(c, channels - block_channels);
           for (int u = left; u < right; u += kPixels) {
             const int x = residue_x + std::min(u, right - kPixels) * g.x.step;
             Window window = WindowAt(g, call, of_second, n, y, x);
             window.weight_origin += group;
             float* out = call.outputs[of_second].as() + g.Offset(n, y, x);
-            GatherWindow<kVectors>(window, channel, g.scale, out);
+            GatherWindow<kVectors, kPartial>(window, channel, channels, g.scale, out);
           }
         }
       }
@@ -122,7 +127,7 @@ void GatherBanded(const CorrelationGeometry& g, const CpuCall& call, bool of_sec
   });
 }
 
-// Any kernel, stride, padding and channel count.
+// Any kernel, stride and padding.
 void GatherDirectly(const CorrelationGeometry g, const CpuCall& call, bool of_second) {
   const int channels = g.GroupChannels();
   const int64_t cycles =
@@ -153,9 +158,9 @@ void GatherDirectly(const CorrelationGeometry g, const CpuCall& call, bool of_se
 
 void Gather(const CorrelationGeometry& g, const CpuCall& call, bool of_second) {
   const int vectors = g.GroupChannels() / kLanes;
-  const bool banded =
-      g.IsPointwise() && vectors > 0 && g.x.patch >= kPixels - 1 && g.x.size / g.x.step >= kPixels;
+  const bool banded = g.IsPointwise() && g.x.patch >= kPixels - 1 && g.x.size / g.x.step >= kPixels;
   if (!banded) return GatherDirectly(g, call, of_second);
+  if (vectors == 0) return GatherBanded<1, true>(g, call, of_second);
   if constexpr (kRegisters >= 32) {
     if (vectors % 4 == 0 || vectors > 8) return GatherBanded<4>(g, call, of_second);
   }

@@ -31,7 +31,7 @@ struct WarpGeometry {
 
   int batch, height, width, channels;  // of the image
   int rows, columns;                   // of one image's positions; absolute ones form one row
-  int relative, clamp;                 // 0 or 1; not bool, which would stop loops from vectorising
+  bool relative, clamp;
 };
 
 // (image, positions) -> samples

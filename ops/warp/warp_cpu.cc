@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "common/scatter.h"
-#include "common/simd.h"
+#include "common/simd_positions.h"
 #include "warp/warp.h"
 
 namespace flowops {
@@ -19,85 +19,118 @@ int64_t CyclesPerSegment(const WarpGeometry& warp) {
   return int64_t{std::min(warp.columns, kSegmentLength)} * (10 + warp.channels);
 }
 
-// The taps of a run of positions within one row.
+// WarpGeometry::TapsAt for a run of positions within one row, a vector at a time.
 struct Segment {
   Segment(const WarpGeometry warp, const float* positions, int image, int segment) {
     const int per_row = CeilDiv(warp.columns, kSegmentLength);
     const int y = segment / per_row, x = segment % per_row * kSegmentLength;
     first = (int64_t{image} * warp.rows + y) * warp.columns + x;
-    const int count = length = std::min(kSegmentLength, warp.columns - x);
-    const float* offsets = positions + 2 * first;
-#pragma GCC ivdep
-    for (int i = 0; i < count; ++i) {
-      const WarpTaps taps = warp.TapsAt(x + i, y, offsets[2 * i], offsets[2 * i + 1]);
-      FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) pixel[tap][i] = taps.pixel[tap];
-      fraction_x[i] = taps.fraction_x;
-      fraction_y[i] = taps.fraction_y;
+    length = std::min(kSegmentLength, warp.columns - x);
+    for (int i = 0; i < length; i += kLanes) {
+      Vec dx, dy;
+      LoadPairs(positions + 2 * (first + i), length - i, dx, dy);
+      const Cells column = Locate((x + i + LaneNumbers()) * warp.relative, dx);
+      const Cells row = Locate(IntVec{} + y * warp.relative, dy);
+      const IntVec clamps = (dx == dx) & (dy == dy) & -int{warp.clamp};
+      FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
+        const IntVec tap_x = column.index + tap % 2, tap_y = row.index + tap / 2;
+        const IntVec nearest_x = Nearest(tap_x, warp.width),
+                     nearest_y = Nearest(tap_y, warp.height);
+        const IntVec counts = clamps | ((nearest_x == tap_x) & (nearest_y == tap_y));
+        Store(&pixel[tap][i], (nearest_y * warp.width + nearest_x) | ~counts);
+        Store(&weight[tap][i], (tap % 2 ? column.fraction : 1 - column.fraction) *
+                                   (tap / 2 ? row.fraction : 1 - row.fraction));
+      }
+      Store(&fraction_x[i], column.fraction);
+      Store(&fraction_y[i], row.fraction);
     }
   }
 
   alignas(64) int pixel[4][kSegmentLength];
+  float weight[4][kSegmentLength];
   float fraction_x[kSegmentLength], fraction_y[kSegmentLength];
   int64_t first;  // among the positions of the whole batch
   int length;
 };
 
-// Calls `body(position, taps' channels, fraction_x, fraction_y)` for every position.
+// The channels of a segment's taps, or zeros for those that do not count.
+using TapPointers = const float* [4][kSegmentLength];
+
+void PointAt(const Segment& segment, const float* image, int64_t channels, const float* zeros,
+             TapPointers& __restrict taps) {
+  for (int tap = 0; tap < 4; ++tap) {
+    for (int i = 0; i < segment.length; ++i) {
+      const int pixel = segment.pixel[tap][i];
+      taps[tap][i] = pixel < 0 ? zeros : image + pixel * channels;
+    }
+  }
+}
+
 template <class Body>
-void ForEachPosition(const WarpGeometry& warp, const CpuCall& call, Body shared_body) {
+void ForEachSegment(const WarpGeometry& warp, const CpuCall& call, Body body) {
   const int segments = SegmentsPerImage(warp);
-  const std::vector<float> zero_pixel(warp.channels);
+  const int64_t channels = warp.channels;
+  const std::vector<float> zeros(channels);
   const auto run = [&](int64_t begin, int64_t end) {
-    const Body body = shared_body;  // local copies stay in registers across stores
-    const int64_t channels = warp.channels;
-    const float* zeros = zero_pixel.data();
     for (int64_t task = begin; task < end; ++task) {
       const int n = task / segments;
       const Segment segment(warp, call.inputs[1].as(), n, task % segments);
       const float* image = call.inputs[0].as() + n * channels * warp.height * warp.width;
-      const int64_t first = segment.first;
-      for (int i = 0, length = segment.length; i < length; ++i) {
-        const float* taps[4];
-        FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
-          const int pixel = segment.pixel[tap][i];
-          taps[tap] = pixel < 0 ? zeros : image + pixel * channels;
-        }
-        body(first + i, taps, segment.fraction_x[i], segment.fraction_y[i]);
-      }
+      TapPointers taps;
+      PointAt(segment, image, channels, zeros.data(), taps);
+      body(segment, taps);
     }
   };
   call.threads.ParallelFor(int64_t{warp.batch} * segments, CyclesPerSegment(warp), run);
 }
 
-template <class V>
+// ForEachVector, without its loop for a pixel that fits one Quad.
+template <bool kFew, class Body>
+FLOWOPS_INLINE void ForEachChannel(int channels, Body body) {
+  if constexpr (kFew) {
+    body(
+        0, [=](const float* from) { return LoadFirst<Quad>(from, channels); },
+        [=](float* to, Quad value) { StoreFirst(to, value, channels); });
+  } else {
+    ForEachVector(channels, body);
+  }
+}
+
+template <bool kFew>
 void Sample(const WarpGeometry& warp, const CpuCall& call) {
-  const int channels = warp.channels;
-  float* samples = call.outputs[0].as();
-  ForEachPosition(warp, call, [=](int64_t position, const float* const* taps, float fx, float fy) {
-    ForEachVector<V>(channels, [&](int c, auto load, auto store) {
-      const V values[4] = {load(taps[0] + c), load(taps[1] + c), load(taps[2] + c),
-                           load(taps[3] + c)};
-      store(samples + position * channels + c, Blend(values, fx, fy));
-    });
+  ForEachSegment(warp, call, [&](const Segment& segment, const TapPointers& taps) {
+    const int channels = warp.channels, length = segment.length;
+    float* out = call.outputs[0].as() + segment.first * channels;
+    for (int i = 0; i < length; ++i, out += channels) {
+      const float *a = taps[0][i], *b = taps[1][i], *c = taps[2][i], *d = taps[3][i];
+      const float w[4] = {segment.weight[0][i], segment.weight[1][i], segment.weight[2][i],
+                          segment.weight[3][i]};
+      ForEachChannel<kFew>(channels, [&](int k, auto load, auto store) {
+        store(out + k,
+              w[0] * load(a + k) + w[1] * load(b + k) + w[2] * load(c + k) + w[3] * load(d + k));
+      });
+    }
   });
 }
 
-template <class V>
+template <bool kFew>
 void PositionsGradient(const WarpGeometry& warp, const CpuCall& call) {
-  const int channels = warp.channels;
-  const float* gradient = call.inputs[2].as();
-  float* out = call.outputs[1].as();
-  ForEachPosition(warp, call, [=](int64_t position, const float* const* taps, float fx, float fy) {
-    V along_x{}, along_y{};
-    ForEachVector<V>(channels, [&](int c, auto load, auto) {
-      const V values[4] = {load(taps[0] + c), load(taps[1] + c), load(taps[2] + c),
-                           load(taps[3] + c)};
-      const V incoming = load(gradient + position * channels + c);
-      along_x += incoming * SlopeX(values, fy);
-      along_y += incoming * SlopeY(values, fx);
-    });
-    out[2 * position] = Sum(along_x);
-    out[2 * position + 1] = Sum(along_y);
+  using V = std::conditional_t<kFew, Quad, Vec>;
+  ForEachSegment(warp, call, [&](const Segment& segment, const TapPointers& taps) {
+    const int channels = warp.channels, length = segment.length;
+    const float* gradient = call.inputs[2].as() + segment.first * channels;
+    float* out = call.outputs[1].as() + 2 * segment.first;
+    for (int i = 0; i < length; ++i, gradient += channels) {
+      V along_x{}, along_y{};
+      ForEachChannel<kFew>(channels, [&](int k, auto load, auto) {
+        const V values[4] = {load(taps[0][i] + k), load(taps[1][i] + k), load(taps[2][i] + k),
+                             load(taps[3][i] + k)};
+        along_x += load(gradient + k) * SlopeX(values, segment.fraction_y[i]);
+        along_y += load(gradient + k) * SlopeY(values, segment.fraction_x[i]);
+      });
+      out[2 * i] = Sum(along_x);
+      out[2 * i + 1] = Sum(along_y);
+    }
   });
 }
 
@@ -128,11 +161,10 @@ void ImageGradient(const WarpGeometry& warp, const CpuCall& call) {
     const float* incoming = call.inputs[2].as() + segment.first * channels;
     float* out = image_of(n);
     for (int i = 0, length = segment.length; i < length; ++i, incoming += channels) {
-      const float fx = segment.fraction_x[i], fy = segment.fraction_y[i];
       FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
         const int pixel = segment.pixel[tap][i];
         if (!Inside(pixel - first_pixel, pixels)) continue;
-        AddScaled(out + pixel * channels, incoming, TapWeight(tap, fx, fy), channels);
+        AddScaled(out + pixel * channels, incoming, segment.weight[tap][i], channels);
       }
     }
   };
@@ -147,7 +179,7 @@ using namespace FLOWOPS_TARGET;
 
 template <>
 void RunCpu<kTarget>(const Warp& op, const CpuCall& call) {
-  (op.geometry.channels <= 4 ? Sample<Quad> : Sample<Vec>)(op.geometry, call);
+  (op.geometry.channels <= 4 ? Sample<true> : Sample<false>)(op.geometry, call);
 }
 
 template <>
@@ -155,7 +187,7 @@ void RunCpu<kTarget>(const WarpGrad& op, const CpuCall& call) {
   const WarpGeometry& warp = op.geometry;
   if (op.want_image) ImageGradient(warp, call);
   if (op.want_positions) {
-    (warp.channels <= 4 ? PositionsGradient<Quad> : PositionsGradient<Vec>)(warp, call);
+    (warp.channels <= 4 ? PositionsGradient<true> : PositionsGradient<false>)(warp, call);
   }
 }
 
