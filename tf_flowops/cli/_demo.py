@@ -13,7 +13,7 @@ from tf_flowops.extras import import_tool
 
 
 def demo(
-    steps: Annotated[int, typer.Option(min=1, help="Training steps.")] = 600,
+    steps: Annotated[int, typer.Option(min=1, help="Training steps.")] = 500,
     seed: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="For the first weights.")] = 0,
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("tf-flowops-demo.png"),
 ) -> None:

@@ -1,0 +1,1 @@
+exports_files(glob(["load_test.*"]))

@@ -1,0 +1,4 @@
+"""The native rules under their loadable names."""
+
+py_library = native.py_library
+py_binary = native.py_binary
