@@ -16,7 +16,9 @@ from tf_flowops import (
     viz,
 )
 from tf_flowops.functional import (
+    CorrelationPyramid,
     backward_warp,
+    convex_upsample,
     correlation,
     downsample,
     forward_warp,
@@ -27,8 +29,10 @@ from tf_flowops.functional import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "CorrelationPyramid",
     "backward_warp",
     "compat",
+    "convex_upsample",
     "correlation",
     "data",
     "downsample",

@@ -1,12 +1,16 @@
 """The ops as functions, each beside its gradient hook."""
 
+from tf_flowops.functional._convex_upsample import convex_upsample
 from tf_flowops.functional._correlation import correlation, spatial_correlation
 from tf_flowops.functional._downsample import downsample
 from tf_flowops.functional._forward_warp import forward_warp
+from tf_flowops.functional._lookup import CorrelationPyramid
 from tf_flowops.functional._warp import backward_warp, sample
 
 __all__ = [
+    "CorrelationPyramid",
     "backward_warp",
+    "convex_upsample",
     "correlation",
     "downsample",
     "forward_warp",

@@ -1,14 +1,19 @@
 """Keras layers. Each takes its function's options in the constructor, and its tensors as a list."""
 
+from tf_flowops.layers._convex_upsample import ConvexUpsample
 from tf_flowops.layers._correlation import Correlation, SpatialCorrelation
 from tf_flowops.layers._downsample import Downsample
 from tf_flowops.layers._forward_warp import ForwardWarp
+from tf_flowops.layers._lookup import CorrelationLookup, CorrelationPyramid
 from tf_flowops.layers._resize_flow import ResizeFlow
 from tf_flowops.layers._warp import BackwardWarp, Sample
 
 __all__ = [
     "BackwardWarp",
+    "ConvexUpsample",
     "Correlation",
+    "CorrelationLookup",
+    "CorrelationPyramid",
     "Downsample",
     "ForwardWarp",
     "ResizeFlow",

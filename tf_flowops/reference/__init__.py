@@ -1,12 +1,16 @@
 """The ops in plain TensorFlow, float64 included: the oracle, the baseline and a portable form."""
 
+from tf_flowops.reference._convex_upsample import convex_upsample
 from tf_flowops.reference._correlation import correlation, spatial_correlation
 from tf_flowops.reference._downsample import downsample
 from tf_flowops.reference._forward_warp import forward_warp
+from tf_flowops.reference._lookup import CorrelationPyramid
 from tf_flowops.reference._warp import backward_warp, sample
 
 __all__ = [
+    "CorrelationPyramid",
     "backward_warp",
+    "convex_upsample",
     "correlation",
     "downsample",
     "forward_warp",

@@ -92,6 +92,12 @@ inline float __uint_as_float(unsigned bits) { return emulator::BitCast<float>(bi
 inline float __int_as_float(int bits) { return emulator::BitCast<float>(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (picks >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
 #define __expf expf
 
 template <class T>

@@ -1,0 +1,71 @@
+"""RAFT's lookup as a model uses it: one pyramid, read twelve times."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+import tf_flowops
+from benchmarks.row import Row, noisy_flow, smooth_flow
+
+LOOKUPS = 12
+SMALL, FULL_HD, TRAINING = (4, 46, 62, 256), (1, 136, 240, 256), (16, 40, 56, 128)
+
+
+def keeping_all(pyramid: Any, first: tf.Tensor, second: tf.Tensor, *coords: tf.Tensor) -> Any:
+    return list(map(pyramid(first, second), coords))
+
+
+def keeping_one(pyramid: Any, first: tf.Tensor, second: tf.Tensor, *coords: tf.Tensor) -> Any:
+    """Each lookup waits for the one before it, whose costs are then freed, as in inference."""
+    read = pyramid(first, second)
+    sums: list[tf.Tensor] = []
+    for centres in coords:
+        with tf.control_dependencies(sums):
+            sums.append(tf.reduce_sum(read(centres), -1))
+    return sums
+
+
+def rows(gpu: bool) -> Iterator[Row]:
+    def row(
+        name: str,
+        shape: tuple[int, ...],
+        flow: Callable[..., tf.Tensor] = partial(smooth_flow, reach=2.5, spacing=8),  # noqa: B008
+        run: Callable[..., Any] = keeping_all,
+        options: dict[str, Any] | None = None,
+        dtype: str | None = None,
+        **figures: Any,
+    ) -> Row:
+        batch, height, width, channels = shape = shape if gpu else (1, *shape[1:])
+
+        def inputs() -> list[tf.Tensor]:
+            grid = tf.cast(tf.stack(tf.meshgrid(tf.range(width), tf.range(height)), -1), tf.float32)
+            maps = [tf.random.normal(shape, dtype=dtype or "float32") for _ in range(2)]
+            return maps + [grid + flow(batch, height, width) for _ in range(LOOKUPS)]
+
+        ours, volume = (
+            partial(run, partial(module.CorrelationPyramid, **options or {}))
+            for module in (tf_flowops, tf_flowops.reference)
+        )
+        volume_fits = batch * (height * width) ** 2 < 2e8
+        return Row(
+            "CorrelationPyramid",
+            f"{name}: N{batch} {height}x{width} C{channels}",
+            inputs,
+            ours,
+            {"reference": volume} if volume_fits else {},
+            features=() if dtype else (0, 1),
+            watched=(0, 1),
+            **figures,
+        )
+
+    yield row("RAFT", SMALL, peer=(4.28, 10.9 - 4.28), floor=(0.249, 0.746 - 0.249))
+    yield row("1080p/8", FULL_HD, peer=(25.6, 169 - 25.6), floor=(1.20, 3.59 - 1.20))
+    yield row("1080p/8, one output alive", FULL_HD, run=keeping_one)
+    yield row("training in bfloat16", TRAINING, dtype="bfloat16")
+    yield row("odd", (1, 47, 155, 67))
+    yield row("noisy flow", SMALL, noisy_flow)
+    yield row("stereo", (1, 48, 156, 256), options={"radius": (0, 4), "pool": (1, 2)})
+    if gpu:
+        yield row("4K/8, one output alive", (1, 270, 480, 256), run=keeping_one)

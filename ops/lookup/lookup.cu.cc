@@ -1,0 +1,199 @@
+// The forward pass. A warp multiplies a tile of the first map with the box around its windows on
+// tensor cores, sorts the products into windows in shared memory, and blends them.
+#include "lookup/warp_tile.h"
+
+namespace flowops {
+namespace {
+
+constexpr int kWarps = 4;  // neighbouring tiles, which share most of their boxes through the cache
+constexpr int kPiece = 9;  // larger windows are done in pieces of this many costs a side
+constexpr int kPieceCells = (kPiece + 1) * (kPiece + 1);
+constexpr int kRounds = 3;  // in which a warp's lanes cover a piece
+constexpr int kOctets = 8;  // a pass over the channels takes this many runs of 8 pixels
+
+using Cells = float[kLookupTilePixels][kPieceCells];  // column by column
+
+template <class T>
+struct Tensors {
+  const T *first, *second;
+  const float* coords;
+  T* costs;  // either these are written, or the next two are used
+  const T* gradient;
+  float* coords_gradient;
+};
+
+// Puts the products of a group's windows, which have g.rows + 1 rows, in their cells.
+template <class T>
+__device__ __forceinline__ void MultiplyGroup(const LookupGeometry& g, const Tensors<T>& tensors,
+                                              int n, const WarpTile& tile, const Level& level,
+                                              const WindowGroup& group, Cells& cells) {
+  // Any order of the channels will do, so a lane's 16 bytes serve as its words of two products.
+  constexpr int kStep = 4 * kWidest<T>;
+  const MmaLane lane;
+  const int channel = lane.t * kWidest<T>;
+  for (int begin = 0; begin < group.area; begin += 8 * kOctets) {
+    const int remaining = group.area - begin;
+    unsigned in_first[2], in_second[kOctets];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      in_first[half] = g.first.Offset(n, tile.NearestPixel(lane.g + 8 * half), channel);
+    }
+#pragma unroll
+    for (int i = 0; i < kOctets; ++i) {
+      const Corner at = group.PixelAt(begin + 8 * i + lane.g);
+      in_second[i] = g.second.Offset(n, level.Pixel(at.top, at.left), channel);
+    }
+    float sums[kOctets][4] = {};
+    const T *first = tensors.first, *second = tensors.second;
+#pragma unroll 1
+    for (int c = 0; c < g.first.channels; c += kStep) {
+      const uint4 upper = LoadWords(first + in_first[0]), lower = LoadWords(first + in_first[1]);
+      uint4 b[kOctets];
+#pragma unroll
+      for (int i = 0; i < kOctets; ++i) b[i] = LoadWords(second + in_second[i]);
+      first += kStep * g.first.pixels;
+      second += kStep * g.second.pixels;
+      const uint32_t a[2][4] = {{upper.x, lower.x, upper.y, lower.y},
+                                {upper.z, lower.z, upper.w, lower.w}};
+#pragma unroll
+      for (int i = 0; i < kOctets; ++i) {
+        // Skipping pays only where a product is three.
+        if (std::is_same_v<T, float> && i && i % 2 == 0 && 8 * i >= remaining) break;
+        MultiplyTwice<T>(sums[i], a, b[i]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kOctets; ++i) {
+      if (8 * i >= remaining) break;
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        const Corner at = group.PixelAt(begin + 8 * i + 2 * lane.t + k % 2);
+        const int y = at.top - group.corners[k / 2].top, x = at.left - group.corners[k / 2].left;
+        if (Inside(y, g.rows + 1) && Inside(x, g.columns + 1)) {
+          cells[lane.g + k / 2 * 8][x * (g.rows + 1) + y] = sums[i][k];
+        }
+      }
+    }
+  }
+}
+
+// Calls `use(offset in the costs, taps, fraction_x, fraction_y)` for a lane's share of each
+// pixel's piece, then `finish(pixel of the tile)`. A lane brings the window and the offset of pixel
+// lane % 16. Whole columns at a time keep the lanes on different banks.
+template <class Use, class Finish>
+__device__ __forceinline__ void ForEachCost(const LookupGeometry& piece, int cost_rows,
+                                            const Cells& cells, const LookupWindow& window,
+                                            int own_offset, Use use, Finish finish) {
+  const int lane = threadIdx.x % kWarp, pitch = piece.rows + 1, columns = kWarp / pitch;
+  const int y = lane % pitch, x = lane / pitch;
+  const int x_end = y < piece.rows && x < columns ? piece.columns : 0;
+#pragma unroll 4
+  for (int pixel = 0; pixel < kLookupTilePixels; ++pixel) {
+    const int offset = __shfl_sync(kWholeWarp, own_offset, pixel);
+    const float fx = __shfl_sync(kWholeWarp, window.fraction_x, pixel);
+    const float fy = __shfl_sync(kWholeWarp, window.fraction_y, pixel);
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const int column = x + round * columns;
+      if (column >= x_end || offset < 0) continue;
+      const float* cell = &cells[pixel][column * pitch + y];
+      use(offset + column * cost_rows + y, {cell[0], cell[pitch], cell[1], cell[pitch + 1]}, fx,
+          fy);
+    }
+    finish(pixel);
+  }
+}
+
+// A warp takes one level for the costs, and all of them for the coordinates' gradient.
+template <class T>
+__global__ void __launch_bounds__(kWarps* kWarp, 4)
+    ProductsKernel(LookupGeometry g, int levels_per_warp, Tensors<T> tensors) {
+  Cells& cells = DynamicShared<Cells>()[threadIdx.x / kWarp];
+  const int lane = threadIdx.x % kWarp;
+  unsigned rest = blockIdx.x;
+  const int first_level = TakeCoordinate(rest, g.second.levels / levels_per_warp);
+  rest = rest * kWarps + threadIdx.x / kWarp;
+  const WarpTile tile(g.first.LevelAt(0), TakeCoordinate(rest, g.Tiles()));
+  const int n = rest, pixel = tile.Pixel(lane % kLookupTilePixels);
+  if (n >= g.first.batch) return;
+
+  Pack<float, 2> slopes{};
+  for (int index = first_level; index < first_level + levels_per_warp; ++index) {
+    const Level level = g.second.LevelAt(index);
+    const LookupWindow window = WindowOf(g, tensors.coords, level, n, pixel);
+    for (int top = 0, left = 0; left < g.columns;) {
+      LookupGeometry piece = g;
+      piece.rows = min(kPiece, g.rows - top);
+      piece.columns = min(kPiece, g.columns - left);
+      const Corner corner{window.top + top, window.left + left};
+      __syncwarp();
+      for (int i = 4 * lane; i < kLookupTilePixels * kPieceCells; i += 4 * kWarp) {
+        Store<4>(cells[0] + i, {});
+      }
+      __syncwarp();
+      ForEachGroup(piece, level, corner, [&](const WindowGroup& group) {
+        MultiplyGroup(piece, tensors, n, tile, level, group, cells);
+      });
+      __syncwarp();
+
+      const int offset = pixel < 0 ? -1
+                                   : (n * g.first.pixels + pixel) * g.PixelCosts() +
+                                         index * g.LevelCosts() + left * g.rows + top;
+      if (tensors.costs) {
+        const auto write = [&](int at, const float (&taps)[4], float fx, float fy) {
+          tensors.costs[at] = T(g.scale * Blend(taps, fx, fy));
+        };
+        ForEachCost(piece, g.rows, cells, window, offset, write, [](int) {});
+      } else {
+        float along_x = 0, along_y = 0;
+        const auto add = [&](int at, const float (&taps)[4], float fx, float fy) {
+          const float incoming = static_cast<float>(tensors.gradient[at]);
+          along_x += incoming * SlopeX(taps, fy);
+          along_y += incoming * SlopeY(taps, fx);
+        };
+        ForEachCost(piece, g.rows, cells, window, offset, add, [&](int finished) {
+          along_x = SumOverLanes(along_x, kWarp), along_y = SumOverLanes(along_y, kWarp);
+          if (lane == finished) {
+            slopes[0] += g.scale * LevelScale(level.shift_x) * along_x;
+            slopes[1] += g.scale * LevelScale(level.shift_y) * along_y;
+          }
+          along_x = along_y = 0;
+        });
+      }
+      top += kPiece;
+      if (top >= g.rows) top = 0, left += kPiece;
+    }
+  }
+  if (!tensors.costs && lane < kLookupTilePixels && pixel >= 0) {
+    Store(tensors.coords_gradient + 2 * (n * g.first.pixels + pixel), slopes);
+  }
+}
+
+void LaunchProducts(const LookupGeometry& g, const GpuCall& call, bool for_coords) {
+  WithFloatType(call.inputs[0].type, [&](auto zero) {
+    using T = decltype(zero);
+    const Tensors<T> tensors{call.inputs[0].as<T>(),
+                             call.inputs[1].as<T>(),
+                             call.inputs[3].as(),
+                             for_coords ? nullptr : call.outputs[0].as<T>(),
+                             for_coords ? call.inputs[4].as<T>() : nullptr,
+                             for_coords ? call.outputs[2].as() : nullptr};
+    const int levels_per_warp = for_coords ? g.second.levels : 1;
+    const int64_t blocks = CeilDiv(g.first.batch * g.Tiles(), kWarps);
+    Launch(call, ProductsKernel<T>, blocks * (g.second.levels / levels_per_warp), kWarps * kWarp,
+           kWarps * sizeof(Cells), g, levels_per_warp, tensors);
+  });
+}
+
+}  // namespace
+
+void LaunchCoordsGradient(const LookupGeometry& g, const GpuCall& call) {
+  LaunchProducts(g, call, true);
+}
+
+template <>
+void RunGpu(const CorrelationLookup& op, const GpuCall& call) {
+  LaunchProducts(op.geometry, call, false);
+}
+
+}  // namespace flowops

@@ -1,0 +1,38 @@
+"""RAFT's learned upsampling."""
+
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
+from tf_flowops._arguments import TensorLike, features, integer
+from tf_flowops._library import raw_ops
+from tf_flowops.functional._gradients import Gradients, keep_wanted, wanted
+
+
+def convex_upsample(flow: TensorLike, mask: TensorLike, factor: int = 8) -> tf.Tensor:
+    """Enlarges a flow: each fine pixel is a weighted mean of the 3 x 3 coarse pixels around it.
+
+    The vectors are multiplied by `factor`. Neighbours outside the image count as zero flow.
+
+    Args:
+        flow: [N, H, W, C].
+        mask: [N, H, W, 9 * factor * factor], logits for a softmax over the nine neighbours. The
+            neighbour varies slowest, then the fine pixel's row, then its column.
+        factor: The enlargement, at most 256.
+
+    Returns:
+        [N, factor * H, factor * W, C], of the flow's type. The mask's type may differ.
+    """
+    flow = features("flow", flow)
+    upsampled = raw_ops.flow_ops_convex_upsample(
+        tf.cast(flow, tf.float32), features("mask", mask), factor=integer("factor", factor, 1, 256)
+    )
+    return tf.cast(upsampled, flow.dtype)
+
+
+@ops.RegisterGradient("FlowOpsConvexUpsample")
+def _convex_upsample_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
+    wants = wanted(op)
+    gradients = raw_ops.flow_ops_convex_upsample_grad(
+        *op.inputs, gradient, factor=op.get_attr("factor"), want_flow=wants[0], want_mask=wants[1]
+    )
+    return keep_wanted(gradients, wants)
