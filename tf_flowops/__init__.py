@@ -17,12 +17,14 @@ from tf_flowops import (
 )
 from tf_flowops.functional import (
     CorrelationPyramid,
+    SparseKernel,
     backward_warp,
     convex_upsample,
     correlation,
     downsample,
     forward_warp,
     sample,
+    sparse_conv2d,
     spatial_correlation,
 )
 
@@ -30,6 +32,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CorrelationPyramid",
+    "SparseKernel",
     "backward_warp",
     "compat",
     "convex_upsample",
@@ -45,6 +48,7 @@ __all__ = [
     "metrics",
     "reference",
     "sample",
+    "sparse_conv2d",
     "spatial_correlation",
     "viz",
 ]

@@ -1,0 +1,91 @@
+"""Sparse convolution against the dense one: as a function, by sparsity, and as a layer."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tf_flowops
+from benchmarks.row import Row
+
+SMALL, LARGE = (32, 28, 28, 256), (8, 96, 128, 128)
+ESCOIN = {(SMALL, 80): 1.34, (SMALL, 90): 0.805, (SMALL, 95): 0.479, (SMALL, 98): 0.243}
+ESCOIN[LARGE, 90] = 0.822
+FLOORS = {(SMALL, 80): 0.088, (SMALL, 90): 0.044, (SMALL, 95): 0.022, (SMALL, 98): 0.017}
+FLOORS[LARGE, 90] = 0.043
+
+Shape = tuple[int, int, int, int]
+
+
+def case(name: str, shape: Shape, percent: int) -> str:
+    return "{}, {}% sparse: N{} {}x{} C{}".format(name, percent, *shape)
+
+
+def function_row(name: str, shape: Shape, percent: int, size: int = 3, **options: Any) -> Row:
+    """Each side gets the gradient of its own form of the weights."""
+    options["padding"] = "SAME"
+
+    @functools.cache
+    def weights() -> tuple[tf.Tensor, tf_flowops.SparseKernel]:
+        random, kernel_shape = np.random.default_rng(0), (size, size, shape[3], shape[3])
+        kept = random.random(kernel_shape) >= percent / 100
+        dense = tf.constant(random.normal(size=kernel_shape) * kept, tf.float32)
+        return dense, tf_flowops.SparseKernel.from_dense(dense)
+
+    # identity_n gives the unused form a gradient of zeros, where a tape would give None.
+    def ours(image: tf.Tensor, values: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        sparse = weights()[1].with_values(tf.identity_n([values, kernel])[0])
+        return tf_flowops.sparse_conv2d(image, sparse, **options)
+
+    def dense(image: tf.Tensor, values: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.nn.conv2d(image, tf.identity_n([values, kernel])[1], **{"strides": 1, **options})
+
+    return Row(
+        "sparse_conv2d",
+        case(name, shape, percent),
+        lambda: [tf.random.normal(shape), weights()[1].values, weights()[0]],
+        ours,
+        {"tf.nn.conv2d": dense},
+        features=(0, 2),
+        peer=(ESCOIN.get((shape, percent)), None),
+        floor=(FLOORS.get((shape, percent)), None),
+    )
+
+
+def layer_row(shape: Shape, percent: int, xla: bool = False) -> Row:
+    """The "auto" layer, as a graph or under XLA, beside Conv2D. Backward is to the image."""
+
+    @functools.cache
+    def layers(dtype: tf.DType) -> list[Callable[..., tf.Tensor]]:
+        policy = "float32" if dtype == tf.float32 else f"mixed_{dtype.name}"
+        options = {"padding": "same", "activation": "relu", "dtype": policy}
+        pruned = tf_flowops.layers.SparseConv2D(shape[3], 3, sparsity=percent / 100, **options)
+        dense = keras.layers.Conv2D(shape[3], 3, **options)
+        pruned.build(shape)
+        dense.build(shape)
+        return [tf.function(pruned, jit_compile=True, autograph=False) if xla else pruned, dense]
+
+    return Row(
+        "SparseConv2D",
+        case("auto under XLA" if xla else "auto", shape, percent),
+        lambda: [tf.random.normal(shape)],
+        lambda image: layers(image.dtype)[0](image),
+        {"Conv2D": lambda image: layers(image.dtype)[1](image)},
+    )
+
+
+def rows(gpu: bool) -> Iterator[Row]:
+    small, large = (shape if gpu else (1, *shape[1:]) for shape in (SMALL, LARGE))
+    yield function_row("3x3", small, 90)
+    yield function_row("3x3", large, 90)
+    for percent in (80, 95, 98, 99) if gpu else (50, 70, 80, 95, 98):
+        yield function_row("3x3", small, percent)
+    yield function_row("odd", (1, 47, 155, 67), 90)
+    yield function_row("1x1", large, 90, size=1)
+    yield function_row("stride 2", large, 90, strides=2)
+    for shape in (small, large):
+        yield layer_row(shape, 90)
+        yield layer_row(shape, 90, xla=True) if gpu else layer_row(shape, 50)

@@ -1,0 +1,38 @@
+// A CSR kernel in the form that the GPU's tiles need. A fault in its arrays is flagged, and the
+// kernels that see a flag write NaN and follow no index.
+#pragma once
+
+#include "common/cuda.h"
+#include "sparse_conv/sparse_conv.h"
+
+namespace flowops {
+
+struct alignas(8) Entry {
+  int offset;  // in bytes, into a chunk of planes
+  float value;
+};
+
+struct Arranged {
+  // The first entry of each chunk, and then the end.
+  __device__ __forceinline__ int* BoundsOf(int filter) const {
+    return bounds + int64_t{filter} * (chunks + 1);
+  }
+
+  // The whole block must call it.
+  __device__ __forceinline__ bool HasFault() const {
+    int fault = 0;
+    for (int row = threadIdx.x; row < checked_rows; row += kBlockThreads) fault |= faults[row];
+    return __syncthreads_or(fault);
+  }
+
+  Entry* entries;
+  int *bounds, *faults;
+  int chunks, checked_rows;
+};
+
+// These take the values from the call's input 3. The first fills the start of its scratch.
+Arranged Arrange(const GpuCall& call, const GpuTiling& tiling, const SparseRows& csr);
+Arranged ArrangeTransposed(const GpuCall& call, const GpuTiling& transposed, const SparseRows& csr,
+                           const Arranged& checked, void* scratch);
+
+}  // namespace flowops

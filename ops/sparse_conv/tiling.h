@@ -1,0 +1,148 @@
+// How a convolution is cut up. A patch is a few neighbouring outputs, and a tile is several
+// unrelated patches side by side, one to a vector lane. A plane holds one channel of the pixels
+// that a tile reads, as [slot][patch]. So every tap is one aligned offset into a plane, whatever
+// the stride, dilation and padding, and a stored weight costs only loads and multiply-adds.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+
+#include "common/op.h"
+
+namespace flowops {
+
+struct ConvolutionAxis {
+  FLOWOPS_INLINE int Span() const { return (kernel - 1) * dilation + 1; }
+
+  // The pixel that a tap of an output reads, or -1.
+  FLOWOPS_INLINE int Source(int output, int tap) const {
+    int source = output * stride - padding + tap * dilation;
+    if (stuffing > 1) source = source % stuffing ? -1 : source / stuffing;
+    return Inside(source, size) ? source : -1;
+  }
+
+  ConvolutionAxis Transposed() const {
+    return {outputs, size, kernel, 1, dilation, Span() - 1 - padding, stride};
+  }
+
+  int size, outputs, kernel, stride, dilation, padding;
+  int stuffing = 1;  // the pixels count as this far apart, with zeros between
+};
+
+struct Convolution {
+  FLOWOPS_INLINE int Taps() const { return y.kernel * x.kernel; }
+  FLOWOPS_INLINE int GroupChannels() const { return channels / groups; }
+  FLOWOPS_INLINE int GroupFilters() const { return filters / groups; }
+  FLOWOPS_INLINE int FirstChannel(int filter) const {
+    return filter / GroupFilters() * GroupChannels();
+  }
+
+  // The convolution that gives the image's gradient, if its taps are in reverse order.
+  Convolution Transposed() const {
+    return {batch, filters, channels, groups, y.Transposed(), x.Transposed()};
+  }
+
+  int batch, channels, filters, groups;
+  ConvolutionAxis y, x;
+};
+
+// A patch's outputs are `spacing` apart, which lets dilated taps share pixels. Its pixels lie in
+// `phases` runs of slots, such that one tap reads consecutive slots for consecutive outputs.
+struct PatchAxis {
+  PatchAxis(const ConvolutionAxis& axis, int length) : length(length) {
+    const int common = std::gcd(axis.stride, axis.dilation);
+    spacing = axis.dilation / common;
+    phases = std::min(axis.stride / common, axis.kernel);
+    run = length + (axis.kernel - 1) / phases;
+    lattices = std::min(spacing, axis.outputs);
+    patches = lattices * CeilDiv(CeilDiv(axis.outputs, spacing), length);
+  }
+
+  FLOWOPS_INLINE int Slots() const { return phases * run; }
+  FLOWOPS_INLINE int FirstSlot(int tap) const { return tap % phases * run + tap / phases; }
+  FLOWOPS_INLINE int FirstOutput(int patch) const {
+    return patch % lattices + patch / lattices * length * spacing;
+  }
+
+  int length, spacing, phases, run, lattices, patches;
+};
+
+struct Patch {
+  int n, y, x;  // of its first output; n is past the batch for a lane without work
+};
+
+struct Tiling {
+  Tiling(const Convolution& conv, int rows, int columns, int lanes)
+      : conv(conv), y(conv.y, rows), x(conv.x, columns) {
+    tiles = CeilDiv(int64_t{conv.batch} * y.patches * x.patches, lanes);
+  }
+
+  FLOWOPS_INLINE int Slots() const { return y.Slots() * x.Slots(); }
+  FLOWOPS_INLINE int FirstSlot(int tap) const {
+    return y.FirstSlot(tap / conv.x.kernel) * x.Slots() + x.FirstSlot(tap % conv.x.kernel);
+  }
+  FLOWOPS_INLINE Patch PatchAt(unsigned index) const {
+    const unsigned row = index / x.patches;
+    return {static_cast<int>(row / y.patches), y.FirstOutput(row % y.patches),
+            x.FirstOutput(index % x.patches)};
+  }
+
+  // These give the offset of a pixel's first channel, or -1 if there is no such pixel.
+  FLOWOPS_INLINE int TapOffset(Patch patch, int row, int column, int tap_y, int tap_x) const {
+    const int from_y = conv.y.Source(patch.y + row * y.spacing, tap_y);
+    const int from_x = conv.x.Source(patch.x + column * x.spacing, tap_x);
+    if (patch.n >= conv.batch || from_y < 0 || from_x < 0) return -1;
+    return ((patch.n * conv.y.size + from_y) * conv.x.size + from_x) * conv.channels;
+  }
+  FLOWOPS_INLINE int SlotOffset(Patch patch, int slot) const {
+    const int row = slot / x.Slots(), column = slot % x.Slots();
+    return TapOffset(patch, row % y.run, column % x.run, row / y.run, column / x.run);
+  }
+  FLOWOPS_INLINE int OutputOffset(Patch patch, int row, int column) const {
+    const int to_y = patch.y + row * y.spacing, to_x = patch.x + column * x.spacing;
+    if (patch.n >= conv.batch || to_y >= conv.y.outputs || to_x >= conv.x.outputs) return -1;
+    return ((patch.n * conv.y.outputs + to_y) * conv.x.outputs + to_x) * conv.filters;
+  }
+
+  Convolution conv;
+  PatchAxis y, x;
+  int tiles;
+};
+
+// A warp covers a tile, and shared memory holds one chunk of its planes at a time.
+struct GpuTiling : Tiling {
+  static constexpr int kSide = 4, kPatches = 16, kPixels = kSide * kSide * kPatches;
+  static constexpr int kPlaneBudget = 56 * 1024 / sizeof(float);  // sm_75 has 64 KB in all
+  static constexpr int kSliceFilters = 32, kSliceBlocks = 396;
+
+  explicit GpuTiling(const Convolution& conv) : Tiling(conv, kSide, kSide, kPatches) {
+    // The pixels' offsets take as much room as a plane.
+    unfolded = (4 + 1) * Slots() * kPatches > kPlaneBudget;
+    plane_size = unfolded ? kPixels : Slots() * kPatches;
+    row_size = (unfolded ? kSide : x.Slots()) * kPatches;
+    planes_per_channel = unfolded ? conv.Taps() : 1;
+    chunk_planes = 32;
+    while ((chunk_planes + 1) * plane_size > kPlaneBudget) chunk_planes /= 2;
+    chunks = CeilDiv(conv.channels * planes_per_channel, chunk_planes);
+  }
+
+  // The skew spreads a pixel's channels, which are written together, over the banks.
+  FLOWOPS_INLINE int PlaneOffset(int plane) const {
+    return plane * plane_size + plane / 4 * (128 / chunk_planes);
+  }
+
+  // For the entries, each filter's bounds between chunks, and each filter's fault flag.
+  int64_t ArrangedBytes(int64_t stored) const {
+    return CeilDiv(8 * stored + 4 * int64_t{conv.filters} * (chunks + 2), 16) * 16;
+  }
+
+  // The values' gradient is summed over this many sets of tiles, and then over the sets.
+  int Slices() const {
+    return std::min(tiles, std::max(1, kSliceBlocks / CeilDiv(conv.filters, kSliceFilters)));
+  }
+
+  bool unfolded;  // whether the window is so large that each tap gets a plane of its own
+  int plane_size, row_size, planes_per_channel, chunk_planes, chunks;
+};
+
+}  // namespace flowops

@@ -1,0 +1,283 @@
+"""A convolution layer that stores and trains only the weights that survive pruning."""
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_flowops import _library
+from tf_flowops._arguments import Spatial, TensorLike, choice, floats, integer, pair
+from tf_flowops.functional import SparseKernel, sparse_conv2d
+from tf_flowops.functional._sparse_kernel import stored_part
+from tf_flowops.layers._base import FlowLayer, register
+
+ALGORITHMS = ("auto", "sparse", "dense")
+
+# "auto" is sparse up to these densities, which lie a little below the measured break-even.
+CPU_DENSITY = 0.3
+GPU_DENSITY = 0.12
+TENSOR_CORE_DENSITY = 0.01
+
+_SERIALIZERS = {
+    "activation": keras.activations,
+    "kernel_initializer": keras.initializers,
+    "bias_initializer": keras.initializers,
+    "kernel_regularizer": keras.regularizers,
+    "bias_regularizer": keras.regularizers,
+    "activity_regularizer": keras.regularizers,
+    "kernel_constraint": keras.constraints,
+    "bias_constraint": keras.constraints,
+}
+_PLAIN_OPTIONS = (
+    "filters",
+    "kernel_size",
+    "strides",
+    "padding",
+    "data_format",
+    "dilation_rate",
+    "groups",
+    "use_bias",
+)
+
+
+def check_sparsity(sparsity: object) -> float:
+    if not isinstance(sparsity, numbers.Real) or not 0 <= float(sparsity) < 1:
+        raise ValueError(f"sparsity must be at least 0 and below 1, got {sparsity!r}")
+    return float(sparsity)
+
+
+@register
+class SparseConv2D(FlowLayer):
+    """`keras.layers.Conv2D`, with its arguments, that keeps only its largest weights.
+
+    Which weights it keeps is settled when it is built or by `set_kernel`, and not by training.
+    The kernel's regularizer and constraint see its dense form.
+
+    Args:
+        sparsity: The fraction of the kernel that is dropped.
+        algorithm: `"sparse"` calls `tf_flowops.sparse_conv2d`. `"dense"` fills in the zeros and
+            calls TensorFlow's convolution. `"auto"` picks by density and the weights' device.
+    """
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Spatial,
+        strides: Spatial = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: Spatial = 1,
+        groups: int = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = "glorot_uniform",
+        bias_initializer: Any = "zeros",
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        *,
+        sparsity: float = 0.9,
+        algorithm: str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__({}, activity_regularizer=activity_regularizer, **kwargs)
+        self.filters = integer("filters", filters)
+        self.kernel_size = pair("kernel_size", kernel_size)
+        self.strides = pair("strides", strides)
+        self.padding = choice("padding", str(padding).lower(), ("valid", "same"))
+        self.data_format = choice(
+            "data_format",
+            data_format or keras.config.image_data_format(),
+            ("channels_last", "channels_first"),
+        )
+        self.dilation_rate = pair("dilation_rate", dilation_rate)
+        self.groups = integer("groups", groups)
+        self.activation = keras.activations.get(activation)
+        self.use_bias = use_bias
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.bias_initializer = keras.initializers.get(bias_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
+        self.kernel_constraint = keras.constraints.get(kernel_constraint)
+        self.bias_constraint = keras.constraints.get(bias_constraint)
+        self.sparsity = check_sparsity(sparsity)
+        self.algorithm = choice("algorithm", algorithm, ALGORITHMS)
+        self.input_spec = keras.InputSpec(ndim=4)
+        if self.filters % self.groups:
+            raise ValueError(f"groups must divide the {filters} filters, got {groups}")
+        if max(self.strides) > 1 and max(self.dilation_rate) > 1:
+            raise ValueError(
+                f"strides or dilation_rate must be 1, got {strides} and {dilation_rate}"
+            )
+
+    @classmethod
+    def from_conv2d(
+        cls, layer: keras.layers.Conv2D, sparsity: float, algorithm: str = "auto"
+    ) -> "SparseConv2D":
+        """A pruned copy of a built `Conv2D` or `SparseConv2D`, with the same name and options."""
+        if not layer.built:
+            raise ValueError(f"build layer {layer.name!r} before pruning it")
+        options = {name: getattr(layer, name) for name in (*_PLAIN_OPTIONS, *_SERIALIZERS)}
+        options.update(name=layer.name, dtype=layer.dtype_policy, trainable=layer.trainable)
+        copy, kernel = cls(**options, sparsity=sparsity, algorithm=algorithm), layer.kernel
+        shape = [None, None, None]
+        shape.insert(copy._channel_axis(), kernel.shape[2] * layer.groups)
+        copy.build(tuple(shape))
+        copy.set_kernel(kernel)
+        if copy.bias is not None:
+            copy.bias.assign(layer.bias)
+        return copy
+
+    def get_config(self) -> dict[str, Any]:
+        plain = {name: getattr(self, name) for name in _PLAIN_OPTIONS}
+        objects = {name: kind.serialize(getattr(self, name)) for name, kind in _SERIALIZERS.items()}
+        own = {"sparsity": self.sparsity, "algorithm": self.algorithm}
+        return {**super().get_config(), **plain, **objects, **own}
+
+    def build(self, input_shape: Any) -> None:
+        axis = self._channel_axis()
+        channels = input_shape[axis]
+        if not channels or channels % self.groups:
+            raise ValueError(
+                f"the input's channels must be a known multiple of groups={self.groups}, got shape "
+                f"{tuple(input_shape)}"
+            )
+        self.input_spec = keras.InputSpec(ndim=4, axes={axis: channels})
+        self.kernel_shape = (*self.kernel_size, channels // self.groups, self.filters)
+        stored = max(1, round(math.prod(self.kernel_shape) * (1 - self.sparsity)))
+        with tf.init_scope():
+            first = _largest(self.kernel_initializer(self.kernel_shape, "float32"), stored)
+
+        def add(name: str, value: tf.Tensor, dtype: str, **options: Any) -> keras.Variable:
+            return self.add_weight(
+                name=name,
+                shape=value.shape,
+                initializer=lambda shape, dtype: tf.cast(value, dtype),
+                dtype=dtype,
+                autocast=False,
+                **options,
+            )
+
+        self.values = add("values", first.values, self.variable_dtype)
+        self.bias = None
+        if self.use_bias:
+            self.bias = self.add_weight(
+                name="bias",
+                shape=(self.filters,),
+                initializer=self.bias_initializer,
+                regularizer=self.bias_regularizer,
+                constraint=self.bias_constraint,
+                autocast=False,
+            )
+        # An int32 variable cannot live on a GPU.
+        self.row_starts = add("row_starts", first.row_starts, "uint32", trainable=False)
+        self.columns = add("columns", first.columns, "uint32", trainable=False)
+        if self.kernel_regularizer:
+            self.values.regularizer = _OnValues(self._regularize)
+        if self.kernel_constraint:
+            self.values.constraint = _OnValues(self._constrain)
+
+    @property
+    def sparse_kernel(self) -> SparseKernel:
+        return SparseKernel(self.values, self.row_starts, self.columns, self.kernel_shape)
+
+    @property
+    def kernel(self) -> tf.Tensor:
+        """The dense form, as `Conv2D` holds it."""
+        return self.sparse_kernel.to_dense()
+
+    def set_kernel(self, kernel: TensorLike) -> None:
+        """Takes the weights of a dense kernel that are largest in magnitude, and their places."""
+        if not self.built:
+            raise ValueError(f"build layer {self.name!r} before setting its kernel")
+        kernel = floats("kernel", kernel)
+        if kernel.shape != self.kernel_shape:
+            raise ValueError(f"kernel must have shape {self.kernel_shape}, got {kernel.shape}")
+        sparse = _largest(kernel, self.values.shape[0])
+        for name in ("values", "row_starts", "columns"):
+            variable = getattr(self, name)
+            variable.assign(tf.cast(getattr(sparse, name), variable.dtype))
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        image = floats("inputs", self.cast_features(inputs))
+        convolve = self._convolve_sparse if self._is_sparse() else self._convolve_dense
+        if self.data_format == "channels_last":
+            return convolve(image)
+        return tf.transpose(convolve(tf.transpose(image, [0, 2, 3, 1])), [0, 3, 1, 2])
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        window = self.kernel_size, self.strides, self.padding, self.data_format, self.dilation_rate
+        dense = keras.layers.Conv2D(self.filters, *window, name=self.name)
+        return dense.compute_output_shape(input_shape)
+
+    def _channel_axis(self) -> int:
+        return 1 if self.data_format == "channels_first" else 3
+
+    def _is_sparse(self) -> bool:
+        if self.algorithm != "auto":
+            return self.algorithm == "sparse"
+        density = self.values.shape[0] / math.prod(self.kernel_shape)
+        if tf.DeviceSpec.from_string(self.values.value.device).device_type != "GPU":
+            return density <= CPU_DENSITY
+        if not _library.cuda_architectures or self.compute_dtype in ("float16", "bfloat16"):
+            return False
+        tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+        tensor_cores = tf32 and max(_library.cuda_architectures) >= 80
+        return density <= (TENSOR_CORE_DENSITY if tensor_cores else GPU_DENSITY)
+
+    def _convolve_sparse(self, image: tf.Tensor) -> tf.Tensor:
+        relu = self.activation is keras.activations.relu
+        output = sparse_conv2d(
+            image,
+            self.sparse_kernel,
+            self.bias,
+            strides=self.strides,
+            padding=self.padding,
+            dilations=self.dilation_rate,
+            groups=self.groups,
+            relu=relu,
+        )
+        output = tf.cast(output, image.dtype)
+        return output if relu else self.activation(output)
+
+    def _convolve_dense(self, image: tf.Tensor) -> tf.Tensor:
+        kernel = tf.cast(self.kernel, image.dtype)
+        output = keras.ops.conv(
+            image, kernel, self.strides, self.padding, "channels_last", self.dilation_rate
+        )
+        if self.use_bias:
+            output = tf.nn.bias_add(output, tf.cast(self.bias, image.dtype))
+        return self.activation(output)
+
+    def _regularize(self, values: tf.Tensor) -> tf.Tensor:
+        return self.kernel_regularizer(self.sparse_kernel.with_values(values).to_dense())
+
+    def _constrain(self, values: tf.Tensor) -> tf.Tensor:
+        kernel = self.sparse_kernel.with_values(values)
+        return tf.cast(stored_part(kernel, self.kernel_constraint(kernel.to_dense())), values.dtype)
+
+
+class _OnValues(keras.regularizers.Regularizer, keras.constraints.Constraint):
+    """A function, in the classes that a Keras variable insists on."""
+
+    def __init__(self, function: Callable[[tf.Tensor], tf.Tensor]) -> None:
+        self.function = function
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        return self.function(values)
+
+
+def _largest(kernel: tf.Tensor, count: int) -> SparseKernel:
+    magnitudes = np.nan_to_num(np.abs(tf.cast(kernel, tf.float32)), nan=np.inf).ravel()
+    smallest = np.partition(magnitudes, -count)[-count]
+    kept = magnitudes > smallest
+    # Ties fall at random, or a constant kernel would keep only its first taps.
+    ties = np.flatnonzero(magnitudes == smallest)
+    kept[np.random.default_rng(0).choice(ties, count - kept.sum(), replace=False)] = True
+    return SparseKernel.from_mask(kernel, kept.reshape(kernel.shape))
