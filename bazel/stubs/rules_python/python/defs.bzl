@@ -2,3 +2,4 @@
 
 py_library = native.py_library
 py_binary = native.py_binary
+py_test = native.py_test
