@@ -24,6 +24,7 @@ from tf_flowops.functional import (
     downsample,
     forward_warp,
     sample,
+    softsplat,
     sparse_conv2d,
     spatial_correlation,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "metrics",
     "reference",
     "sample",
+    "softsplat",
     "sparse_conv2d",
     "spatial_correlation",
     "viz",

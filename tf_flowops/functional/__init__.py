@@ -5,6 +5,7 @@ from tf_flowops.functional._correlation import correlation, spatial_correlation
 from tf_flowops.functional._downsample import downsample
 from tf_flowops.functional._forward_warp import forward_warp
 from tf_flowops.functional._lookup import CorrelationPyramid
+from tf_flowops.functional._softsplat import softsplat
 from tf_flowops.functional._sparse_conv import sparse_conv2d
 from tf_flowops.functional._sparse_kernel import SparseKernel
 from tf_flowops.functional._warp import backward_warp, sample
@@ -18,6 +19,7 @@ __all__ = [
     "downsample",
     "forward_warp",
     "sample",
+    "softsplat",
     "sparse_conv2d",
     "spatial_correlation",
 ]

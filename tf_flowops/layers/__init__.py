@@ -6,6 +6,7 @@ from tf_flowops.layers._downsample import Downsample
 from tf_flowops.layers._forward_warp import ForwardWarp
 from tf_flowops.layers._lookup import CorrelationLookup, CorrelationPyramid
 from tf_flowops.layers._resize_flow import ResizeFlow
+from tf_flowops.layers._softsplat import Softsplat
 from tf_flowops.layers._sparse_conv import SparseConv2D
 from tf_flowops.layers._warp import BackwardWarp, Sample
 
@@ -19,6 +20,7 @@ __all__ = [
     "ForwardWarp",
     "ResizeFlow",
     "Sample",
+    "Softsplat",
     "SparseConv2D",
     "SpatialCorrelation",
 ]

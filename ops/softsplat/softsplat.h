@@ -1,0 +1,87 @@
+// Moves an image along a flow, and weighs the pixels that land together.
+#pragma once
+
+#include <cmath>
+
+#include "common/op.h"
+#include "softsplat/splat_rule.h"
+
+namespace flowops {
+
+struct SplatGrid {
+  FLOWOPS_INLINE int Pixels() const { return batch * height * width; }
+
+  // The GPU sorts sources by their top left tap, from (-1, -1) on. One more entry ends each row.
+  FLOWOPS_INLINE int CellPitch() const { return width + 2; }
+  FLOWOPS_INLINE int64_t CellRow(int image, int top) const {
+    return (int64_t{image} * (height + 1) + top + 1) * CellPitch();
+  }
+  FLOWOPS_INLINE int64_t Cells() const { return CellRow(batch, -1); }
+
+  int batch, height, width, channels;
+};
+
+constexpr int kSplatCounters = 2;
+
+// (image, flow, metric or an empty tensor) -> the splatted image, and each pixel's SplatTotal
+struct Softsplat : Description {
+  Softsplat(const Attributes& attributes, const Shapes& inputs) {
+    const std::string mode = attributes.String("mode");
+    const std::string denominator = mode == "sum" ? "none" : attributes.String("denominator");
+    rule.normalises = mode != "sum";
+    rule.softmax = mode == "softmax";
+    rule.has_holes = denominator == "exact" || denominator == "zeroeps";
+    rule.adds = denominator == "addeps";
+    rule.clips = denominator == "clipeps";
+    rule.fixed_inverse = denominator == "exact" ? 0 : 1;
+    rule.most_excess = std::log(denominator == "exact" ? 1e4f : 1e20f);
+
+    image = MatchImage("image", inputs[0]);
+    flow = Match("flow", inputs[1], "[N, H, W, 2]", {image[0], image[1], image[2], 2});
+    const bool has_metric = rule.softmax || mode == "linear";
+    metric = Match("metric", inputs[2], has_metric ? "[N, H, W, 1]" : "[0]",
+                   ShapeIfWanted(has_metric, {flow[0], flow[1], flow[2], 1}));
+    totals = ShapeIfWanted(rule.normalises, flow);
+    grid = {static_cast<int>(image[0]), static_cast<int>(image[1]), static_cast<int>(image[2]),
+            static_cast<int>(image[3])};
+  }
+
+  Shapes OutputShapes() const { return {image, totals}; }
+  static int FirstAxisSource(int) { return 0; }
+
+  int64_t ScratchBytes(Device device, DType) const {
+    if (device == Device::kCpu || image.elements() == 0) return 0;
+    return (kSplatCounters + grid.Cells() + 2 * int64_t{grid.Pixels()}) * sizeof(int);
+  }
+
+  Shape image, flow, metric, totals;
+  SplatGrid grid;
+  SplatRule rule;
+};
+
+// (image, flow, metric, the splatted image in float32, totals, gradient of the splatted image)
+// -> gradients of the image, the flow and the metric
+struct SoftsplatGrad : Softsplat {
+  SoftsplatGrad(const Attributes& attributes, const Shapes& inputs)
+      : Softsplat(attributes, inputs),
+        want_image(attributes.Bool("want_image")),
+        want_flow(attributes.Bool("want_flow")),
+        want_metric(attributes.Bool("want_metric")) {
+    if (rule.normalises && (want_flow || want_metric)) {
+      Match("splatted", inputs[3], "[N, H, W, C]", image);
+    }
+    Match("totals", inputs[4], "[N, H, W, 2]", totals);
+    Match("gradient", inputs[5], "[N, H, W, C]", image);
+  }
+
+  Shapes OutputShapes() const {
+    return {ShapeIfWanted(want_image, image), ShapeIfWanted(want_flow, flow),
+            ShapeIfWanted(want_metric, metric)};
+  }
+  static int FirstAxisSource(int output) { return output; }
+  int64_t ScratchBytes(Device, DType) const { return 0; }
+
+  bool want_image, want_flow, want_metric;
+};
+
+}  // namespace flowops
