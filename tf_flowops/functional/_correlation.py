@@ -1,5 +1,7 @@
 """Cost volumes between two feature maps."""
 
+from functools import partial
+
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
@@ -99,3 +101,19 @@ def _correlation_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
         **attributes(op, Window._fields),
     )
     return keep_wanted(gradients, wants)
+
+
+@ops.RegisterGradient("FlowOpsCorrelationGrad")
+def _correlation_second_gradient(op: tf.Operation, *incoming: tf.Tensor | None) -> Gradients:
+    """Correlation is bilinear, so an incoming gradient just takes the place of its own map."""
+    first, second, gradient = op.inputs
+    window = attributes(op, Window._fields)
+    for_first, for_second = (
+        tf.zeros_like(first) if tensor is None or not op.get_attr(want) else tensor
+        for tensor, want in zip(incoming, ("want_first", "want_second"), strict=True)
+    )
+    of_maps = raw_ops.flow_ops_correlation_grad(
+        for_first, for_second, gradient, want_first=True, want_second=True, **window
+    )
+    costs = partial(raw_ops.flow_ops_correlation, **window)
+    return [*of_maps, costs(for_first, second) + costs(first, for_second)]

@@ -62,3 +62,19 @@ def _warp_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
         **attributes(op, ["relative", "border"]),
     )
     return keep_wanted(gradients, wants)
+
+
+@ops.RegisterGradient("FlowOpsWarpGrad")
+def _warp_second_gradient(op: tf.Operation, for_image: tf.Tensor, _: tf.Tensor) -> Gradients:
+    """The image's gradient is a splat, whose own gradient is the warp again."""
+    if op.get_attr("want_positions"):
+        raise LookupError(
+            "the warp's gradient for the flow or coordinates has no derivative of its own: "
+            "let the inner tape watch only the image, or use tf_flowops.reference"
+        )
+    image, where, gradient = op.inputs
+    options = attributes(op, ["relative", "border"])
+    _, of_positions = raw_ops.flow_ops_warp_grad(
+        for_image, where, gradient, want_image=False, want_positions=True, **options
+    )
+    return [tf.zeros_like(image), of_positions, raw_ops.flow_ops_warp(for_image, where, **options)]
