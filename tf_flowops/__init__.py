@@ -47,6 +47,7 @@ __all__ = [
     "layers",
     "losses",
     "metrics",
+    "models",
     "reference",
     "sample",
     "softsplat",

@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tf_flowops import models
+
+MAKERS = {
+    "pwc": models.PWCNet,
+    "flownetc": models.FlowNetC,
+    "raft": lambda **options: models.RAFT("full", iterations=2, **options),
+    "raft-small": lambda **options: models.RAFT("small", iterations=2, **options),
+    "raft-convex": lambda **options: models.RAFT("small", convex=True, iterations=2, **options),
+}
+
+
+@pytest.fixture(autouse=True)
+def full_precision():
+    before = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    yield
+    tf.config.experimental.enable_tensor_float_32_execution(before)
+
+
+def shifted_pairs(height, width, count=1, seed=0):
+    """Smooth noise that moves by (3, -2), as ((first, second), flow, valid)."""
+    coarse = np.random.default_rng(seed).random((count, height // 4 + 2, width // 4 + 2, 3))
+    canvas = tf.image.resize(coarse, [height + 2, width + 3]).numpy()
+    flow = np.tile(np.float32([3, -2]), [count, height, width, 1])
+    frames = canvas[:, :height, 3:], canvas[:, 2:, :width]
+    return frames, flow, np.ones(flow.shape[:-1], bool)

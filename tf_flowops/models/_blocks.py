@@ -1,0 +1,45 @@
+"""Parts of networks. All are built at once, since no weight depends on the frames' size."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+class Block(keras.layers.Layer):
+    """A group of layers that are already built."""
+
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype=dtype, autocast=False)
+        self.built = True
+
+
+class Chain(Block):
+    """Layers that run one after another."""
+
+    def __init__(self, *steps: keras.layers.Layer) -> None:
+        super().__init__(steps[-1].dtype_policy)
+        self.steps = list(steps)
+
+    def call(self, features: tf.Tensor) -> tf.Tensor:
+        for step in self.steps:
+            features = step(features)
+        return features
+
+
+def built(layer: keras.layers.Layer, channels: int) -> keras.layers.Layer:
+    """`layer`, with its weights for images of that many channels."""
+    layer.build((None, None, None, channels))
+    return layer
+
+
+def convolution(
+    channels: int, filters: int, size: int | tuple[int, int] = 3, **options: Any
+) -> keras.layers.Conv2D:
+    options = {"padding": "same", "data_format": "channels_last", **options}
+    return built(keras.layers.Conv2D(filters, size, **options), channels)
+
+
+def join(*tensors: tf.Tensor) -> tf.Tensor:
+    """Concatenates channels, in the first tensor's type."""
+    return tf.concat([tf.cast(tensor, tensors[0].dtype) for tensor in tensors], axis=-1)

@@ -1,0 +1,64 @@
+"""What PWC-Net and FlowNetC share: their layers, and flow at levels 6 down to 2."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_flowops import losses
+from tf_flowops.layers._base import register
+from tf_flowops.models._base import FlowModel, Flows
+from tf_flowops.models._blocks import built, convolution
+from tf_flowops.models._framing import Framing
+
+LEVELS = (6, 5, 4, 3, 2)  # level l has 1/2^l of the frames' size
+UNIT = 20.0  # every level predicts full-resolution pixels divided by this
+
+
+@register
+def leaky_relu(features: tf.Tensor) -> tf.Tensor:
+    return tf.nn.leaky_relu(features, 0.1)
+
+
+def hidden_layer(channels: int, filters: int, size: int = 3, **options: Any) -> keras.layers.Layer:
+    return convolution(
+        channels, filters, size, activation=leaky_relu, kernel_initializer="he_normal", **options
+    )
+
+
+def flow_head(channels: int) -> keras.layers.Layer:
+    # A hundredth of He's deviation, or the first warps would be tens of pixels astray.
+    start = keras.initializers.VarianceScaling(2e-4)
+    return convolution(channels, 2, kernel_initializer=start, dtype="float32")
+
+
+def up_layer(channels: int, filters: int, **options: Any) -> keras.layers.Layer:
+    # He's start: Keras counts a transposed kernel's inputs as its fan-out.
+    start = keras.initializers.VarianceScaling(2.0, "fan_out")
+    layer = keras.layers.Conv2DTranspose(
+        filters, 4, 2, "same", data_format="channels_last", kernel_initializer=start, **options
+    )
+    return built(layer, channels)
+
+
+class CoarseToFine(FlowModel):
+    _multiple = 2 ** LEVELS[0]
+    _default_loss = losses.MultiScale
+
+    def _levels(self, frames: tf.Tensor) -> list[tf.Tensor]:
+        """The padded frames' flow at each of `LEVELS`, in `UNIT`s."""
+        raise NotImplementedError
+
+    def _flows(self, frames: tf.Tensor, framing: Framing, *, every: bool, training: bool) -> Flows:  # type: ignore[override]
+        flows = dict(zip(LEVELS, self._levels(frames), strict=True))
+
+        def span_frame(level: int, shrink: int) -> tf.Tensor:
+            height, width = (-(-extent // shrink) for extent in framing.size)
+            flow = flows[level]
+            if not (framing.is_exact and shrink == 2**level):
+                positions = (framing.positions((height, width)) + 0.5) / 2**level - 0.5
+                flow = self._sample_flow(flow, positions)
+            return flow * (UNIT / framing.pixel_size((height, width)))
+
+        predictions = [span_frame(level, 2**level) for level in LEVELS if every]
+        return Flows(span_frame(LEVELS[-1], 1), predictions)

@@ -1,0 +1,68 @@
+"""Pads frames to a size that a network can halve, and tells where they then lie."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tf_flowops._arguments import sizes
+from tf_flowops._fields import Extent, as_frames, pixel_grid
+
+
+def stack_frames(inputs: Any) -> tf.Tensor:
+    """The batch of first frames and then that of second frames, as float32 [2N, H, W, 3]."""
+    if not isinstance(inputs, list | tuple) or len(inputs) != 2:
+        got = f"{len(inputs)} items" if isinstance(inputs, list | tuple) else type(inputs).__name__
+        raise ValueError(f"a flow model takes the list [first, second], got {got}")
+    first, second = as_frames(inputs[0], "first"), as_frames(inputs[1], "second")
+    shape = first.shape
+    if not (
+        shape.is_compatible_with(second.shape)
+        and shape.is_compatible_with([None, None, None, 3])
+        and 0 not in shape.with_rank(4)[1:]
+    ):
+        raise ValueError(
+            "first and second must be batches of RGB frames of one shape [N, H, W, 3], "
+            f"got {first.shape} and {second.shape}"
+        )
+    count, height, width, _ = sizes(first, 4)
+    # Unlike concat, stack also refuses batches whose lengths turn out to differ at run time.
+    return tf.reshape(tf.stack([first, second]), [2 * count, height, width, 3])
+
+
+class Framing:
+    """Frames of (height, width), centred in the next multiple of `multiple`."""
+
+    def __init__(self, size: tuple[Extent, Extent], multiple: int) -> None:
+        self.size = size
+        self.padded_size = tuple(extent + -extent % multiple for extent in size)
+        self.top, self.left = (-extent % multiple // 2 for extent in size)
+        self.is_exact = all(isinstance(extent, int) and not extent % multiple for extent in size)
+
+    def pad(self, images: tf.Tensor) -> tf.Tensor:
+        """Repeats the edges."""
+        if self.is_exact:
+            return images
+        for axis, start in enumerate((self.top, self.left)):
+            nearest = tf.range(self.padded_size[axis]) - start
+            nearest = tf.clip_by_value(nearest, 0, self.size[axis] - 1)
+            images = tf.gather(images, nearest, axis=axis + 1)
+        return images
+
+    def crop(self, images: tf.Tensor) -> tf.Tensor:
+        if self.is_exact:
+            return images
+        height, width = self.size
+        return images[:, self.top : self.top + height, self.left : self.left + width]
+
+    def pixel_size(self, size: tuple[Extent, Extent]) -> tf.Tensor:
+        """The (x, y) extent of one pixel of a picture of `size` that spans the frame."""
+        return as_xy(self.size) / as_xy(size)
+
+    def positions(self, size: tuple[Extent, Extent]) -> tf.Tensor:
+        """Where that picture's pixels lie in the padded frame, as [height, width, 2]."""
+        corner = as_xy((self.top, self.left))
+        return corner + (pixel_grid(*size) + 0.5) * self.pixel_size(size) - 0.5
+
+
+def as_xy(size: tuple[Extent, ...]) -> tf.Tensor:
+    return tf.cast(tf.stack(size[::-1]), tf.float32)
