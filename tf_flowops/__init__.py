@@ -12,7 +12,9 @@ from tf_flowops import (
     layers,
     losses,
     metrics,
+    models,
     reference,
+    training,
     viz,
 )
 from tf_flowops.functional import (
@@ -53,5 +55,6 @@ __all__ = [
     "softsplat",
     "sparse_conv2d",
     "spatial_correlation",
+    "training",
     "viz",
 ]

@@ -191,7 +191,9 @@ def test_estimate_takes_bytes_floats_grey_and_batches():
     flow = models.estimate(model, first, second, iterations=1)
     assert isinstance(flow, np.ndarray)
     np.testing.assert_allclose(flow, expected[0], atol=1e-4)
-    np.testing.assert_allclose(models.estimate(model, *as_floats, iterations=1), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        models.estimate(model, *as_floats, iterations=1), expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,11 @@ import sys
 import typer
 
 from tf_flowops.cli._demo import demo
+from tf_flowops.cli._estimate import estimate
+from tf_flowops.cli._evaluate import evaluate
 from tf_flowops.cli._info import info
+from tf_flowops.cli._show import show
+from tf_flowops.cli._train import train
 from tf_flowops.extras import MissingExtraError
 
 # What a user can put right. Anything else is our fault, and keeps its traceback.
@@ -17,6 +21,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(estimate)
+app.command()(evaluate)
+app.command()(show)
+app.command()(train)
 app.command()(demo)
 app.command()(info)
 

@@ -95,7 +95,12 @@ class RAFT(FlowModel):
         return Flows(flows[-1], flows)
 
     def _refine(
-        self, frames: tf.Tensor, flow: tf.Tensor | None, iterations: int, every: bool, training: bool
+        self,
+        frames: tf.Tensor,
+        flow: tf.Tensor | None,
+        iterations: int,
+        every: bool,
+        training: bool,
     ) -> list[tuple[tf.Tensor, tf.Tensor]]:
         """The coarse flow and the hidden state after every iteration, or after the last."""
         look_up = self._lookup(*tf.split(self.feature_encoder(frames, training=training), 2))
@@ -134,6 +139,8 @@ def _coarse(flow: TensorLike, frames: tf.Tensor, framing: Framing) -> tf.Tensor:
     flow = as_flow(flow, "initial_flow")
     pairs = frames.shape[0] and frames.shape[0] // 2
     if not flow.shape.is_compatible_with([pairs, None, None, 2]):
-        raise ValueError(f"initial_flow must have shape [{pairs or 'N'}, H, W, 2], got {flow.shape}")
+        raise ValueError(
+            f"initial_flow must have shape [{pairs or 'N'}, H, W, 2], got {flow.shape}"
+        )
     padded = framing.pad(resize_flow(flow, framing.size))
     return resize_flow(padded, [extent // _FACTOR for extent in framing.padded_size])

@@ -23,4 +23,6 @@ def for_clipping(gradients: list[tf.Tensor], optimizer: keras.Optimizer) -> list
         return gradients
     replica = tf.distribute.get_replica_context()
     is_first = tf.equal(replica.replica_id_in_sync_group, 0)
-    return [total * tf.cast(is_first, total.dtype) for total in replica.all_reduce("SUM", gradients)]
+    return [
+        total * tf.cast(is_first, total.dtype) for total in replica.all_reduce("SUM", gradients)
+    ]

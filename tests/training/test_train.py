@@ -1,0 +1,140 @@
+import csv
+
+import filelock
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
+from tests.training import tiny
+from tf_flowops import data, io, metrics, models, training
+from tf_flowops.training._batches import Batches
+
+
+@pytest.fixture(scope="module")
+def listed(tmp_path_factory):
+    return tiny.write_pairs(tmp_path_factory.mktemp("pairs"))
+
+
+def read_curve(folder):
+    with (folder / "curve.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_one_cycle_rises_to_its_peak_and_falls_towards_zero():
+    rates = training.OneCycle(0.5, 100, warmup=0.1)(np.arange(101)).numpy()
+    assert (rates.argmax(), rates.max(), rates[100]) == (10, 0.5, 0)
+    assert rates[[0, 55, 99]] == pytest.approx([0.5 / 11, 0.25, 0.5 / 90])
+
+
+def test_a_run_that_is_out_of_time_resumes_exactly(listed, tmp_path):
+    whole, _ = tiny.run(listed, tmp_path / "whole", changes={"steps": 30})
+    _, reached = tiny.run(listed, tmp_path / "parts", changes={"steps": 30}, minutes=1e-9)
+    assert 0 < reached < 30
+    resumed, reached = tiny.run(listed, tmp_path / "parts", changes={"steps": 30}, model_seed=1)
+    assert reached == 30
+    tiny.assert_same_weights(resumed, whole)
+    tiny.assert_same_weights(models.load(tmp_path / "parts" / "last.keras"), whole)
+    seconds = [float(row["seconds"]) for row in read_curve(tmp_path / "parts")]
+    assert seconds == sorted(seconds)
+
+
+def test_the_best_model_outlives_worse_checkpoints_of_a_later_start(listed, tmp_path):
+    tiny.run(listed, tmp_path, validate=True, tensorboard=True)
+    ruinous = {"steps": 8, "learning_rate": 100.0, "precision": "bfloat16"}
+    tiny.run(listed, tmp_path, validate=True, changes=ruinous)
+    errors = [float(row["validation_epe"]) for row in read_curve(tmp_path)]
+    assert len(errors) == 4
+    assert errors[-1] > min(errors)
+
+    best = models.load(tmp_path / "best.keras")
+    examples = [pair.read() for pair in data.layouts.file_list(listed)[:2]]
+    scores = [metrics.end_point_error(t, models.estimate(best, *f), v) for f, t, v in examples]
+    assert np.mean(scores) == pytest.approx(min(errors), rel=1e-4)
+    assert models.load(tmp_path / "last.keras").dtype_policy.name == "float32"
+    assert not keras.saving.load_model(tmp_path / "best.keras").compiled
+
+    (events,) = (tmp_path / "tensorboard").iterdir()
+    records = tf.compat.v1.train.summary_iterator(str(events))
+    tags = {value.tag for event in records for value in event.summary.value}
+    assert tags >= {"loss", "epe", "validation_epe", "learning_rate", "flow"}
+
+
+def test_divergence_leaves_the_last_good_checkpoint(listed, tmp_path):
+    tiny.run(listed, tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(training.DivergedError, match="not finite at step 8"):
+        tiny.run(listed, tmp_path, changes={"steps": 20, "learning_rate": 1e30})
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+    with pytest.raises(ValueError, match="a run of another model"):
+        tiny.run(listed, tmp_path, changes={"freeze_batch_norm": True})
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(OSError, match="another run"):
+        tiny.run(listed, tmp_path)
+    (tmp_path / "checkpoint.safetensors").unlink()
+    with pytest.raises(FileExistsError, match="holds models"):
+        tiny.run(listed, tmp_path)
+
+
+def test_frozen_batch_norm_stays_while_unlabelled_examples_train_the_rest(tmp_path):
+    model = tiny.Tiny()
+    norm, head = model.norm.get_weights(), model.head.get_weights()
+    examples = tf.data.Dataset.from_tensor_slices(shifted_pairs(20, 24, count=3)[:1])
+    recipe = training.Recipe(2, 2, (16, 16), unsupervised=True, freeze_batch_norm=True, xla=False)
+    training.train(model, examples, tmp_path, recipe, progress=False)
+    assert all(map(np.array_equal, model.norm.get_weights(), norm))
+    assert not any(map(np.array_equal, model.head.get_weights(), head))
+
+    with pytest.raises(ValueError, match="needs unsupervised training"):
+        training.train(model, examples, tmp_path)
+
+
+def test_generated_batches_follow_the_step_and_warming_up_leaves_no_trace(tmp_path):
+    scenes = data.Scenes((16, 16), textures=data.texture_bank(False, count=4, size=16), objects=1)
+    settings = {"steps": 2, "batch_size": 2, "seed": 5, "precision": "float32"}
+    recipe = training.Recipe(**settings, xla=True, validation_pairs=2)
+    model = tiny.Tiny()
+    by_hand = training.Recipe(**settings, xla=False).compiled(model)
+    training.train(model, scenes, tmp_path, recipe, validation=scenes, progress=False)
+    for step in range(2):
+        by_hand.train_step(scenes.render((5, step), 2).example())
+    tiny.assert_same_weights(model, by_hand)
+    assert (tmp_path / "best.keras").exists()
+
+
+def test_a_damaged_file_is_named(tmp_path):
+    listed = tiny.write_pairs(tmp_path, count=1)
+    (tmp_path / "0.flo").write_bytes(b"PIEH")
+    recipe = training.Recipe(size=(16, 16))
+    batches = Batches(data.layouts.file_list(listed), recipe, tf.distribute.get_strategy())
+    with pytest.raises(io.FileFormatError, match=r"0\.flo"):
+        next(batches.starting_at(0))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"steps": 0}, {"batch_size": 0}, {"size": (4, 64)}, {"precision": "int8"}, {"clip_norm": 0}],
+)
+def test_a_bad_recipe_is_refused(settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        training.Recipe(**settings)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="needs a GPU")
+@pytest.mark.parametrize(
+    ("name", "rate", "steps"),
+    [("pwc", 4e-4, 800), ("flownetc", 2e-4, 800), ("raft-convex", 2e-3, 800)],
+)
+def test_each_model_fits_eight_generated_pairs_under_xla(name, rate, steps):
+    tf.config.experimental.enable_tensor_float_32_execution(True)
+    keras.utils.set_random_seed(0)
+    textures = data.texture_bank(False, count=8, size=128)
+    example = data.Scenes((128, 128), textures=textures, objects=3).render(0, 8).example()
+    true = example[1]
+    model = training.Recipe(steps, learning_rate=rate, xla=True).compiled(MAKERS[name]())
+    assert model.jit_compile
+    batches = tf.data.Dataset.from_tensors(example).repeat(20)
+    errors = model.fit(batches, epochs=steps // 20, verbose=0, shuffle=False).history["epe"]
+    assert errors[-1] < metrics.end_point_error(true, 0 * true) / 4

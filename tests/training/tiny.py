@@ -1,0 +1,61 @@
+"""A model that traces in a moment, and pairs on disk for it."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tests.models.helpers import shifted_pairs
+from tf_flowops import correlation, data, io, losses, models, training
+from tf_flowops.models._base import FRAMES_SHAPE, Flows
+from tf_flowops.models._blocks import built, convolution
+
+
+@keras.saving.register_keras_serializable(package="tests")
+class Tiny(models.FlowModel):
+    _multiple = 1
+    _default_loss = losses.Sequence
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.encoder = convolution(3, 4, use_bias=False, dtype=self.dtype_policy)
+        norm = keras.layers.BatchNormalization(synchronized=tf.distribute.has_strategy())
+        self.norm = built(norm, 4)
+        self.head = convolution(9, 2, dtype="float32")
+        self.build(FRAMES_SHAPE)
+
+    def _flows(self, frames, framing, *, every, training):
+        features = self.norm(self.encoder(frames), training=training)
+        flow = self.head(correlation(*tf.split(features, 2), 1))
+        return Flows(flow, [flow])
+
+
+def write_pairs(folder, count=5):
+    """Pairs with unequal numbers of labels, and the file that lists them."""
+    lines = []
+    for number in range(count):
+        (first, second), flow, valid = shifted_pairs(20, 24, seed=number)
+        valid[:, : 3 * (number % 5)] = False
+        names = [f"{number}_a.png", f"{number}_b.png", f"{number}.flo"]
+        io.write_image(folder / names[0], first[0])
+        io.write_image(folder / names[1], second[0])
+        io.write_flow(folder / names[2], flow[0], valid[0])
+        lines.append(" ".join(names))
+    (folder / "pairs.txt").write_text("\n".join(lines))
+    return folder / "pairs.txt"
+
+
+def run(listed, folder, *, model_seed=0, validate=False, changes=None, **options):
+    """Trains a new model for 6 steps, and returns it with the step that it reached."""
+    keras.utils.set_random_seed(model_seed)
+    model, pairs = Tiny(), data.layouts.file_list(listed)
+    settings = {"steps": 6, "batch_size": 4, "size": (16, 16), "checkpoint_every": 2}
+    settings |= {"learning_rate": 0.02, "clip_norm": 0.1, "precision": "float32", "xla": False}
+    recipe = training.Recipe(**settings | (changes or {}))
+    options = {"tensorboard": False, "progress": False, **options}
+    validation = pairs[:2] if validate else None
+    return model, training.train(model, pairs, folder, recipe, validation=validation, **options)
+
+
+def assert_same_weights(first, second):
+    for ours, theirs in zip(first.get_weights(), second.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=2e-4)

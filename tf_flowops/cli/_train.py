@@ -1,0 +1,132 @@
+"""`tf-flowops train`."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import keras
+import typer
+
+from tf_flowops import data, models, training
+from tf_flowops.cli import _data_sets
+from tf_flowops.data.layouts import _CHAIRS_SPLIT_FILE
+from tf_flowops.training import Recipe
+
+_NETWORKS: dict[str, Callable[[], models.FlowModel]] = {
+    "raft-small-convex": functools.partial(models.RAFT, "small", convex=True),
+    "raft-small": functools.partial(models.RAFT, "small"),
+    "raft": models.RAFT,
+    "pwcnet": models.PWCNet,
+    "flownetc": models.FlowNetC,
+}
+Network = Literal["raft-small-convex", "raft-small", "raft", "pwcnet", "flownetc"]
+DataSet = Literal["generated", _data_sets.Labelled, "frames", "video"]
+
+_HELD_OUT_SHARE = 20  # one pair in this many
+
+
+def train(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The run's folder. A run in it is resumed.")
+    ],
+    data_set: Annotated[DataSet, typer.Argument()] = "generated",
+    path: Annotated[
+        Path | None, typer.Argument(help="Its folder or file. For generated, your photographs.")
+    ] = None,
+    model: Annotated[
+        Network | None, typer.Option("--model", "-m", show_default="raft-small-convex")
+    ] = None,
+    init: Annotated[
+        str | None, typer.Option(help="Fine-tune this model instead, with batch norm frozen.")
+    ] = None,
+    steps: Annotated[int, typer.Option(help="The length of the whole run.")] = Recipe.steps,
+    minutes: Annotated[
+        float | None, typer.Option(help="Stop with a checkpoint after this long.")
+    ] = None,
+    batch_size: Annotated[int, typer.Option(help="Over all devices.")] = Recipe.batch_size,
+    size: Annotated[tuple[int, int], typer.Option(help="Height and width.")] = Recipe.size,
+    iterations: Annotated[int | None, typer.Option(help="RAFT's, while it trains.")] = None,
+    learning_rate: Annotated[float, typer.Option(help="At its peak.")] = Recipe.learning_rate,
+    warmup: Annotated[float, typer.Option(help="The share of steps before it.")] = Recipe.warmup,
+    weight_decay: float = Recipe.weight_decay,
+    clip_norm: float = Recipe.clip_norm,
+    unsupervised: Annotated[
+        bool, typer.Option("--unsupervised", help="Ignore labels, as for frames and video.")
+    ] = False,
+    precision: Annotated[
+        Literal["float32", "bfloat16", "float16"] | None,
+        typer.Option(show_default="bfloat16 on GPUs that have it"),
+    ] = None,
+    xla: Annotated[bool | None, typer.Option(show_default="on a single GPU")] = None,
+    split: _data_sets.Split = None,
+    render: _data_sets.Render = None,
+    motion: Annotated[float, typer.Option(help="Scales generated motion.")] = 1.0,
+    effects: Annotated[float, typer.Option(help="Scales generated blur, light and noise.")] = 1.0,
+    validation: Annotated[
+        tuple[_data_sets.Labelled, Path] | None,
+        typer.Option(metavar="DATA_SET PATH", help="Labelled pairs that choose best.keras."),
+    ] = None,
+    validation_pairs: Annotated[
+        int, typer.Option(help="Otherwise, the most pairs to generate or hold out for that.")
+    ] = Recipe.validation_pairs,
+    checkpoint_every: Annotated[int, typer.Option(help="In steps.")] = Recipe.checkpoint_every,
+    seed: int = Recipe.seed,
+    tensorboard: bool = True,
+) -> None:
+    """Trains a model, on generated pairs unless a data set is named."""
+    if model and init:
+        raise ValueError("--init brings its own network: leave out --model")
+    if path is None and data_set != "generated":
+        raise ValueError(f"{data_set} needs a path: tf-flowops train {data_set} PATH")
+    recipe = Recipe(
+        steps=steps,
+        batch_size=batch_size,
+        size=size,
+        learning_rate=learning_rate,
+        warmup=warmup,
+        weight_decay=weight_decay,
+        clip_norm=clip_norm,
+        iterations=iterations,
+        unsupervised=unsupervised or data_set in ("frames", "video"),
+        freeze_batch_norm=init is not None,
+        precision=precision,
+        xla=xla,
+        seed=seed,
+        checkpoint_every=checkpoint_every,
+        validation_pairs=validation_pairs,
+    )
+    strategy = training.default_strategy()
+
+    source: Any
+    held_out: Any = validation and _data_sets.find_pairs(*validation)
+    if path is None or data_set == "generated":
+        textures = data.texture_bank(path or True)
+        source = data.Scenes(size, textures=textures, motion=motion, effects=effects)
+        held_out = held_out or source
+    elif data_set == "video":
+        source = data.video(path, shuffle=True, seed=seed)
+    elif data_set == "chairs" and split is None and (path / _CHAIRS_SPLIT_FILE).exists():
+        source = data.layouts.flying_chairs(path, "training")
+        held_out = held_out or data.layouts.flying_chairs(path, "validation")[:validation_pairs]
+    else:
+        source = _data_sets.find_pairs(data_set, path, split=split, render=render)
+        count = min(validation_pairs, len(source) // _HELD_OUT_SHARE)
+        if count and not held_out and source[-1].flow is not None:
+            # The last ones, since a clip's neighbouring pairs share their frames.
+            source, held_out = source[:-count], source[-count:]
+
+    keras.utils.set_random_seed(seed)
+    network = models.load(init) if init else _NETWORKS[model or "raft-small-convex"]()
+    reached = training.train(
+        network,
+        source,
+        output,
+        recipe,
+        validation=held_out,
+        minutes=minutes,
+        strategy=strategy,
+        tensorboard=tensorboard,
+    )
+    advice = ": run the same command to go on" if reached < steps else ""
+    print(f"{output} is at step {reached} of {steps}{advice}")

@@ -1,0 +1,124 @@
+"""The settings of a run, and the compiled model that they describe."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_flowops import losses, models
+from tf_flowops._arguments import choice, integer, pair
+from tf_flowops.layers._base import register
+
+_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
+
+
+@register
+class OneCycle(keras.optimizers.schedules.LearningRateSchedule):
+    """Rises in a line to `peak` over the share `warmup` of `steps`, then falls in a line to 0."""
+
+    def __init__(self, peak: float, steps: int, warmup: float = 0.05) -> None:
+        if not (0 < peak < math.inf and 0 <= warmup < 1):
+            raise ValueError(f"peak must be positive and warmup below 1, got {peak} and {warmup}")
+        self.peak, self.steps, self.warmup = peak, integer("steps", steps, 1, 10**9), warmup
+
+    def __call__(self, step: Any) -> tf.Tensor:
+        step = tf.cast(step, tf.float32)
+        rising = (step + 1) / (self.warmup * self.steps + 1)
+        falling = (self.steps - step) / ((1 - self.warmup) * self.steps)
+        return self.peak * tf.clip_by_value(falling, 0.0, rising)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"peak": self.peak, "steps": self.steps, "warmup": self.warmup}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """How to train. The optimizer is AdamW on a `OneCycle` schedule.
+
+    Attributes:
+        steps: the length of the whole run, resumed parts included.
+        batch_size: pairs per step, over all devices.
+        size: the (height, width) of crops. `Scenes` has its own.
+        learning_rate, warmup: the schedule's peak, and the share of the steps that leads up to it.
+        weight_decay, clip_norm: AdamW's decay, and the limit on the norm of all gradients.
+        iterations: RAFT's iterations in training. Saved models keep their own number.
+        unsupervised: ignore any labels, and use UnFlow's loss with its occlusion check.
+        loss: in place of that loss, or of the model's default.
+        augmentation: options of `data.Augmentation`.
+        freeze_batch_norm: leave batch norms as they are, for fine-tuning.
+        precision: "float32", "bfloat16" or "float16". None is bfloat16 on GPUs that have it.
+        xla: whether to compile the step. None does so on a single GPU.
+        seed: for the order, augmentation and generation of data.
+        checkpoint_every: the steps between checkpoints, each of which is validated.
+        validation_pairs: how many generated pairs to validate on.
+    """
+
+    steps: int = 100_000
+    batch_size: int = 8
+    size: tuple[int, int] = (320, 448)
+    learning_rate: float = 4e-4
+    warmup: float = 0.05
+    weight_decay: float = 1e-4
+    clip_norm: float = 1.0
+    iterations: int | None = None
+    unsupervised: bool = False
+    loss: keras.Loss | None = None
+    augmentation: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    freeze_batch_norm: bool = False
+    precision: str | None = None
+    xla: bool | None = None
+    seed: int = 0
+    checkpoint_every: int = 1000
+    validation_pairs: int = 64
+
+    def __post_init__(self) -> None:
+        self.schedule()
+        pair("size", self.size, 8, 8192)
+        integer("batch_size", self.batch_size, 1, 65536)
+        integer("seed", self.seed, 0, 2**31 - 1)
+        integer("checkpoint_every", self.checkpoint_every, 1, 10**9)
+        integer("validation_pairs", self.validation_pairs, 1, 4096)
+        if self.precision is not None:
+            choice("precision", self.precision, list(_POLICIES))
+        if not (0 <= self.weight_decay < math.inf and 0 < self.clip_norm < math.inf):
+            raise ValueError(
+                "weight_decay must be at least 0 and clip_norm positive, "
+                f"got {self.weight_decay} and {self.clip_norm}"
+            )
+
+    def schedule(self) -> OneCycle:
+        return OneCycle(self.learning_rate, self.steps, self.warmup)
+
+    def compiled(self, model: models.FlowModel) -> models.FlowModel:
+        """A copy of `model` that is compiled in this way, with its optimizer built."""
+        changes: dict[str, Any] = {"dtype": _POLICIES[self.precision or _best_precision()]}
+        if self.iterations is not None:
+            if not isinstance(model, models.RAFT):
+                raise ValueError(f"only RAFT has iterations, not {type(model).__name__}")
+            changes["iterations"] = self.iterations
+        copy = model.clone(**changes)
+        for layer in copy._flatten_layers():
+            if self.freeze_batch_norm and isinstance(layer, keras.layers.BatchNormalization):
+                layer.trainable = False
+        optimizer = keras.optimizers.AdamW(
+            self.schedule(), self.weight_decay, epsilon=1e-8, global_clipnorm=self.clip_norm
+        )
+        loss = self.loss or (_unflow_loss() if self.unsupervised else None)
+        copy.compile(optimizer, loss, jit_compile="auto" if self.xla is None else self.xla)
+        copy.optimizer.build(copy.trainable_weights)
+        return copy
+
+
+def _unflow_loss() -> losses.Unsupervised:
+    terms = {"census": 1.0, "smoothness_2": 3.0, "consistency": 0.2, "occlusion": 12.4}
+    return losses.Unsupervised(terms, occlusion="fb")
+
+
+def _best_precision() -> str:
+    gpus = tf.config.get_visible_devices("GPU")
+    details = map(tf.config.experimental.get_device_details, gpus)
+    oldest = min((gpu.get("compute_capability", (0, 0)) for gpu in details), default=(0, 0))
+    return "bfloat16" if oldest >= (8, 0) else "float32"

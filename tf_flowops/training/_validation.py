@@ -1,0 +1,57 @@
+"""Scores a model on pairs that it is not trained on."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import tensorflow as tf
+
+from tf_flowops import data, metrics, models
+
+HeldOut: TypeAlias = data.Scenes | Sequence[data.Pair]
+
+_SEED = -1  # which no recipe can have
+_BATCH_SIZE = 8
+
+
+class Validation:
+    def __init__(self, model: models.FlowModel, source: HeldOut, count: int, xla: bool) -> None:
+        generated = isinstance(source, data.Scenes)
+        if isinstance(source, Sequence) and not (source and all(pair.flow for pair in source)):
+            raise ValueError("validation needs pairs with true flow")
+        self._model, self._source, self._count = model, source, count
+        # XLA would compile once for each size, and files come in many.
+        self._judge = tf.function(
+            self._flow_and_error,
+            jit_compile=xla and generated,
+            reduce_retracing=True,
+            autograph=False,
+        )
+
+    def run(self) -> tuple[float, tuple[Any, ...]]:
+        """The mean of the pairs' end-point errors, and a batch's first frames, flow and truth."""
+        errors, shown = [], ()
+        for frames, true, valid in self._batches():
+            flow, error = self._judge(frames, true, valid)
+            errors.append(error)
+            shown = shown or (frames[0], flow, true)
+        return sum(map(float, errors)) / len(errors), shown
+
+    def _batches(self) -> Iterable[Any]:
+        if isinstance(self._source, data.Scenes):
+            return self._rendered
+        examples = (pair.read() for pair in self._source)
+        return (tf.nest.map_structure(lambda x: tf.constant(x[None]), each) for each in examples)
+
+    @functools.cached_property
+    def _rendered(self) -> list[Any]:
+        assert isinstance(self._source, data.Scenes)
+        size = min(self._count, _BATCH_SIZE)
+        batches = range(-(-self._count // size))
+        return [self._source.render((_SEED, number), size).example() for number in batches]
+
+    def _flow_and_error(
+        self, frames: Any, true: tf.Tensor, valid: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        flow = self._model(frames)
+        return flow, metrics.end_point_error(true, flow, valid)
