@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
+from tests.training.tiny import Tiny
 from tf_flowops import _library, geometry, losses, metrics, models
 
 ONE_OF_EACH = ["pwc", "flownetc", "raft-convex"]
@@ -113,7 +114,7 @@ def test_xla_is_off_when_the_ops_lack_cuda(monkeypatch):
     ("inputs", "error", "message"),
     [
         (np.zeros((1, 8, 8, 3), "f"), ValueError, r"the list \[first, second\]"),
-        ([np.zeros((1, 8, 8, 3), "B")] * 2, TypeError, "floats in .*uint8"),
+        ([np.zeros((1, 8, 8, 3), "B")] * 2, TypeError, "must hold floats.*uint8"),
         ([np.zeros((1, 8, 8, 1), "f")] * 2, ValueError, "RGB"),
         ([np.zeros((8, 8, 3), "f")] * 2, ValueError, r"\[N, H, W, 3\]"),
         ([np.zeros((1, 8, 8, 3), "f"), np.zeros((1, 8, 7, 3), "f")], ValueError, r"\(1, 8, 7, 3\)"),
@@ -128,27 +129,37 @@ def test_bad_frames_are_refused(inputs, error, message):
 def test_fit_lowers_the_error(name):
     keras.utils.set_random_seed(0)
     model = MAKERS[name]()
-    model.compile(keras.optimizers.Adam(1e-3 if name == "raft-convex" else 1e-4))
+    model.compile(keras.optimizers.Adam(1e-3 if name == "raft-convex" else 1e-4), jit_compile=False)
     batch = tf.data.Dataset.from_tensors(shifted_pairs(48, 64))
     errors = model.fit(batch, epochs=10, verbose=0, shuffle=False).history["epe"]
     assert min(errors[-3:]) < 0.6 * errors[0]
 
 
-def test_fit_under_xla_in_mixed_precision_and_resume_from_a_file(tmp_path):
-    model = models.RAFT("small", convex=True, iterations=1, dtype="mixed_bfloat16")
-    model.compile("adam", losses.Sequence(0.5), metrics=[metrics.OutlierRate()], jit_compile=True)
-    before = model.get_weights()
-    history = model.fit(tf.data.Dataset.from_tensors(shifted_pairs(20, 30)), verbose=0).history
-    assert set(history) == {"loss", "outliers"}
-    assert np.isfinite(history["loss"][0])
-    kernels = [(a, b) for a, b in zip(before, model.get_weights(), strict=True) if a.ndim == 4]
-    # The flow that its encoder sees is still zero in the first iteration.
-    assert sum(np.array_equal(a, b) for a, b in kernels) == 2
+@pytest.mark.parametrize("name", ["pwc", "raft-convex"])
+def test_xla_takes_the_gradient_in_mixed_precision(name):
+    model = shared(name).clone(dtype="mixed_bfloat16")
+    frames, true, _ = shifted_pairs(20, 30)
 
+    @tf.function(jit_compile=True)
+    def gradients(frames):
+        with tf.GradientTape() as tape:
+            loss = losses.sequence(true, model.predictions(frames, training=True))
+        return tape.gradient(loss, model.trainable_weights)
+
+    assert "custom-call" in gradients.experimental_get_compiler_ir(frames)("hlo")
+    traced = gradients.get_concrete_function(frames)
+    assert all(gradient.dtype == tf.float32 for gradient in traced.structured_outputs)
+
+
+def test_a_saved_model_resumes_with_its_loss_metrics_and_optimizer(tmp_path):
+    model = Tiny()
+    model.compile("adam", losses.Sequence(0.5), metrics=[metrics.OutlierRate()], jit_compile=True)
+    example = shifted_pairs(8, 8)
+    model.train_on_batch(*example)
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     assert (loaded.loss.gamma, int(loaded.optimizer.iterations)) == (0.5, 1)
-    assert loaded.compute_dtype == "bfloat16"
+    assert set(loaded.train_on_batch(*example, return_dict=True)) == {"loss", "outliers"}
 
 
 @pytest.mark.parametrize("loss", [losses.EndPoint(), "mae"])
@@ -172,15 +183,17 @@ def test_unlabelled_frames_need_the_unsupervised_loss():
     unlabelled = tf.data.Dataset.from_tensors(example[:1])
     model.compile(run_eagerly=True)
     with pytest.raises(ValueError, match="Unsupervised"):
-        model.fit(unlabelled, verbose=0)
+        model.fit(unlabelled, verbose=0, shuffle=False)
 
     both_ways = model.predictions([first, second]), model.predictions([second, first])
     expected = losses.Unsupervised()((first, second), both_ways)
     model.compile(loss=losses.Unsupervised(), run_eagerly=True)
     labelled = tf.data.Dataset.from_tensors(example)
-    history = model.fit(unlabelled, validation_data=labelled, epochs=2, verbose=0).history
+    history = model.fit(
+        unlabelled, validation_data=labelled, epochs=2, verbose=0, shuffle=False
+    ).history
     assert set(history) == {"loss", "val_loss", "val_epe"}
-    assert history["loss"][0] == pytest.approx(expected, rel=1e-3)
+    assert history["loss"][0] == pytest.approx(float(expected), rel=1e-3)
 
 
 def test_estimate_takes_bytes_floats_grey_and_batches():

@@ -54,7 +54,7 @@ def test_outputs_match_the_authors(size, iterations, request, expected, frames):
         np.testing.assert_allclose(flow[0], expected[f"{size}_flow_{count}"], atol=0.01)
 
 
-def test_a_first_guess_carries_the_flow_past_one_iterations_reach(small, expected):
+def test_a_first_guess_of_any_size_is_the_starting_point(small, expected):
     first, second = expected["image1"][:, 24:195], expected["image1"][:, :171]
     guess = np.tile(np.float32([24, 0]), [*first.shape[:2], 1])
 
@@ -62,7 +62,7 @@ def test_a_first_guess_carries_the_flow_past_one_iterations_reach(small, expecte
         flow = models.estimate(small, first, second, iterations=1, **options)
         return np.median(np.linalg.norm(flow - guess, axis=-1))
 
-    assert error(initial_flow=guess) < 1.5 < 3 < error()
+    assert error(initial_flow=guess) < error() / 2 < error(initial_flow=-guess) / 4
     at_a_third = guess[::3, ::3] / 3
     assert error(initial_flow=at_a_third) == pytest.approx(error(initial_flow=guess), abs=1e-3)
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from tf_flowops._arguments import choice
 from tf_flowops.data import Pair, layouts
 
 Labelled = Literal["chairs", "things", "sintel", "kitti", "middlebury", "list"]
@@ -25,6 +26,7 @@ _LAYOUTS: dict[str, Callable[..., list[Pair]]] = {
 
 
 def find_pairs(name: str, path: Path, **options: str | None) -> list[Pair]:
+    choice("the data set", name, list(_LAYOUTS))
     given = {option: value for option, value in options.items() if value is not None}
     for option in given.keys() - inspect.signature(_LAYOUTS[name]).parameters.keys():
         raise ValueError(f"{name} has no --{option}")

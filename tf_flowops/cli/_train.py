@@ -64,7 +64,7 @@ def train(
     motion: Annotated[float, typer.Option(help="Scales generated motion.")] = 1.0,
     effects: Annotated[float, typer.Option(help="Scales generated blur, light and noise.")] = 1.0,
     validation: Annotated[
-        tuple[_data_sets.Labelled, Path] | None,
+        tuple[str, Path] | None,
         typer.Option(metavar="DATA_SET PATH", help="Labelled pairs that choose best.keras."),
     ] = None,
     validation_pairs: Annotated[

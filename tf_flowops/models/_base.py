@@ -29,7 +29,7 @@ class FlowModel(keras.Model):
     """
 
     _multiple: ClassVar[int]  # frames are padded to a multiple of this
-    _default_loss: ClassVar[type[FlowLoss]]
+    _default_loss: ClassVar[type[keras.Loss]]
 
     def __init__(self, *, reference_ops: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
@@ -119,6 +119,11 @@ class FlowModel(keras.Model):
     def get_compile_config(self) -> dict[str, Any] | None:
         config = super().get_compile_config()
         return config and {**config, "loss": keras.saving.serialize_keras_object(self.loss)}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_weights)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:

@@ -28,7 +28,7 @@ def estimate(
     frames = [_as_batch(first, "first"), _as_batch(second, "second")]
     if frames[0].shape != frames[1].shape:
         raise ValueError(f"the frames differ in size: {first.shape} and {second.shape}")
-    if np.ndim(options.get("initial_flow")) == 3:
+    if np.ndim(options.get("initial_flow", 0)) == 3:
         options["initial_flow"] = options["initial_flow"][None]
     flow = np.asarray(model(frames, **options), np.float32)
     return flow if first.ndim == 4 else flow[0]

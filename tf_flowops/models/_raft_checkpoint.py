@@ -1,6 +1,5 @@
 """Reads the checkpoints of RAFT's authors."""
 
-import pickle
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,7 @@ def read_pytorch(path: Path) -> RAFT:
         ) from error
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError) as error:
+    except Exception as error:  # a damaged pickle can raise anything
         raise FileFormatError(f"{path}: cut off, or not a PyTorch file of plain weights") from error
     if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
         raise FileFormatError(f"{path}: not a PyTorch state dict, which holds only tensors")

@@ -201,7 +201,7 @@ class _Run:
         return [*self.learner.weights, *self.learner.optimizer.variables]
 
     def _state(self) -> list[np.ndarray]:
-        clock = np.float64([self.step, self._seconds() if self.step else 0.0])
+        clock = np.array([self.step, self._seconds() if self.step else 0.0], np.float64)
         return [*(np.asarray(variable.numpy()) for variable in self._variables()), clock]
 
     def _restore(self, state: list[np.ndarray]) -> None:

@@ -30,7 +30,8 @@ class Validation:
 
     def run(self) -> tuple[float, tuple[Any, ...]]:
         """The mean of the pairs' end-point errors, and a batch's first frames, flow and truth."""
-        errors, shown = [], ()
+        errors = []
+        shown: tuple[Any, ...] = ()
         for frames, true, valid in self._batches():
             flow, error = self._judge(frames, true, valid)
             errors.append(error)
