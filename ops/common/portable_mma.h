@@ -1,4 +1,4 @@
-// AccurateMma for every GPU: before sm_80 it is made of shuffles and ordinary arithmetic.
+// Mma for every GPU: before sm_80 it is made of shuffles and ordinary arithmetic.
 #pragma once
 
 #include "common/tensor_cores.h"
@@ -6,6 +6,10 @@
 namespace flowops {
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+
+// Whether PortableMma rounds Ts to TF32, so that they must be split.
+template <class T>
+constexpr bool kSplitsFloats = false;
 
 // Not inlined, which would take minutes to compile.
 template <class T>
@@ -43,9 +47,12 @@ __device__ __forceinline__ void PortableMma(float (&c)[4], const uint32_t (&a)[4
 #else
 
 template <class T>
+constexpr bool kSplitsFloats = std::is_same_v<T, float>;
+
+template <class T>
 __device__ __forceinline__ void PortableMma(float (&c)[4], const uint32_t (&a)[4],
                                             const uint32_t (&b)[2]) {
-  AccurateMma<T>(c, a, b);
+  Mma<T>(c, a, b);
 }
 
 #endif

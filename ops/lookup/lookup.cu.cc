@@ -53,13 +53,13 @@ __device__ __forceinline__ void MultiplyGroup(const LookupGeometry& g, const Ten
       for (int i = 0; i < kOctets; ++i) b[i] = LoadWords(second + in_second[i]);
       first += kStep * g.first.pixels;
       second += kStep * g.second.pixels;
-      const uint32_t a[2][4] = {{upper.x, lower.x, upper.y, lower.y},
-                                {upper.z, lower.z, upper.w, lower.w}};
+      IssueLoads();
+      const DeepOperand<T> a(upper, lower);
 #pragma unroll
       for (int i = 0; i < kOctets; ++i) {
         // Skipping pays only where a product is three.
         if (std::is_same_v<T, float> && i && i % 2 == 0 && 8 * i >= remaining) break;
-        MultiplyTwice<T>(sums[i], a, b[i]);
+        a.AddProduct(sums[i], b[i]);
       }
     }
 #pragma unroll
@@ -70,14 +70,14 @@ __device__ __forceinline__ void MultiplyGroup(const LookupGeometry& g, const Ten
         const Corner at = group.PixelAt(begin + 8 * i + 2 * lane.t + k % 2);
         const int y = at.top - group.corners[k / 2].top, x = at.left - group.corners[k / 2].left;
         if (Inside(y, g.rows + 1) && Inside(x, g.columns + 1)) {
-          cells[lane.g + k / 2 * 8][x * (g.rows + 1) + y] = sums[i][k];
+          cells[lane.g + k / 2 * 8][x * (g.rows + 1) + y] = g.scale * sums[i][k];
         }
       }
     }
   }
 }
 
-// Calls `use(offset in the costs, taps, fraction_x, fraction_y)` for a lane's share of each
+// Calls `use(exists, offset in the costs, taps, fraction_x, fraction_y)` for a lane's share of each
 // pixel's piece, then `finish(pixel of the tile)`. A lane brings the window and the offset of pixel
 // lane % 16. Whole columns at a time keep the lanes on different banks.
 template <class Use, class Finish>
@@ -95,10 +95,9 @@ __device__ __forceinline__ void ForEachCost(const LookupGeometry& piece, int cos
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       const int column = x + round * columns;
-      if (column >= x_end || offset < 0) continue;
-      const float* cell = &cells[pixel][column * pitch + y];
-      use(offset + column * cost_rows + y, {cell[0], cell[pitch], cell[1], cell[pitch + 1]}, fx,
-          fy);
+      const float* cell = &cells[pixel][column < x_end ? column * pitch + y : 0];
+      use((column < x_end) & (offset >= 0), offset + column * cost_rows + y,
+          {cell[0], cell[pitch], cell[1], cell[pitch + 1]}, fx, fy);
     }
     finish(pixel);
   }
@@ -108,11 +107,11 @@ __device__ __forceinline__ void ForEachCost(const LookupGeometry& piece, int cos
 template <class T>
 __global__ void __launch_bounds__(kWarps* kWarp, 4)
     ProductsKernel(LookupGeometry g, int levels_per_warp, Tensors<T> tensors) {
-  Cells& cells = DynamicShared<Cells>()[threadIdx.x / kWarp];
-  const int lane = threadIdx.x % kWarp;
+  const int warp = WarpInBlock(), lane = threadIdx.x % kWarp;
+  Cells& cells = DynamicShared<Cells>()[warp];
   unsigned rest = blockIdx.x;
   const int first_level = TakeCoordinate(rest, g.second.levels / levels_per_warp);
-  rest = rest * kWarps + threadIdx.x / kWarp;
+  rest = rest * kWarps + warp;
   const WarpTile tile(g.first.LevelAt(0), TakeCoordinate(rest, g.Tiles()));
   const int n = rest, pixel = tile.Pixel(lane % kLookupTilePixels);
   if (n >= g.first.batch) return;
@@ -140,13 +139,15 @@ __global__ void __launch_bounds__(kWarps* kWarp, 4)
                                    : (n * g.first.pixels + pixel) * g.PixelCosts() +
                                          index * g.LevelCosts() + left * g.rows + top;
       if (tensors.costs) {
-        const auto write = [&](int at, const float (&taps)[4], float fx, float fy) {
-          tensors.costs[at] = T(g.scale * Blend(taps, fx, fy));
+        const auto write = [&](bool exists, int at, const float (&taps)[4], float fx, float fy) {
+          const T cost = T(Blend(taps, fx, fy));
+          if (exists) tensors.costs[at] = cost;
         };
         ForEachCost(piece, g.rows, cells, window, offset, write, [](int) {});
       } else {
         float along_x = 0, along_y = 0;
-        const auto add = [&](int at, const float (&taps)[4], float fx, float fy) {
+        const auto add = [&](bool exists, int at, const float (&taps)[4], float fx, float fy) {
+          if (!exists) return;
           const float incoming = static_cast<float>(tensors.gradient[at]);
           along_x += incoming * SlopeX(taps, fy);
           along_y += incoming * SlopeY(taps, fx);
@@ -154,8 +155,8 @@ __global__ void __launch_bounds__(kWarps* kWarp, 4)
         ForEachCost(piece, g.rows, cells, window, offset, add, [&](int finished) {
           along_x = SumOverLanes(along_x, kWarp), along_y = SumOverLanes(along_y, kWarp);
           if (lane == finished) {
-            slopes[0] += g.scale * LevelScale(level.shift_x) * along_x;
-            slopes[1] += g.scale * LevelScale(level.shift_y) * along_y;
+            slopes[0] += LevelScale(level.shift_x) * along_x;
+            slopes[1] += LevelScale(level.shift_y) * along_y;
           }
           along_x = along_y = 0;
         });

@@ -122,16 +122,17 @@ struct Sums {
         to[0] = loaded.x, to[1] = loaded.y, to[2] = loaded.z, to[3] = loaded.w;
       }
     }
+    IssueLoads();
     const auto &upper = weights[0], &lower = weights[1];
+    const DeepOperand<T> a({upper[0], upper[1], upper[2], upper[3]},
+                           {lower[0], lower[1], lower[2], lower[3]});
 #pragma unroll
     for (int span = 0; span < kSpans; ++span) {
       const auto& b = words[span];
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         if constexpr (std::is_same_v<T, float>) {
-          const uint32_t a[2][4] = {{upper[0], lower[0], upper[1], lower[1]},
-                                    {upper[2], lower[2], upper[3], lower[3]}};
-          MultiplyTwice<T>(values[span][i], a, {b[0][i], b[1][i], b[2][i], b[3][i]});
+          a.AddProduct(values[span][i], {b[0][i], b[1][i], b[2][i], b[3][i]});
         } else {
           constexpr int kLowHalves = 0x5410, kHighHalves = 0x7632;
           const int halves = i % 2 ? kHighHalves : kLowHalves;
@@ -167,12 +168,11 @@ struct Sums {
 
 template <class T>
 __global__ void __launch_bounds__(kFirstWarps* kWarp, 4)
-    FirstGradientKernel(LookupGeometry g, int slices, Windows<T> windows,
-                        const T* __restrict__ second, T* __restrict__ out) {
+    FirstGradientKernel(LookupGeometry g, int slices, Windows<T> windows, const T* second, T* out) {
   const MmaLane lane;
   unsigned rest = blockIdx.x;
   Sums<T> sums(TakeCoordinate(rest, slices));
-  rest = rest * kFirstWarps + threadIdx.x / kWarp;
+  rest = rest * kFirstWarps + WarpInBlock();
   const int tile = TakeCoordinate(rest, g.Tiles()), n = rest;
   if (n >= g.first.batch) return;
   for (int index = 0; index < g.second.levels; ++index) {
@@ -213,8 +213,8 @@ FLOWOPS_INLINE int SecondBlocks(const LookupGeometry& g, const Level& level) {
                  kSecondWarps / Sharers(level));
 }
 
-// Calls `body(tile)` for each tile of the first map that has a window on `target`, in one
-// sharer's part of the runs. `map` numbers the image and the level.
+// Calls `body(its index, tile)` for each tile of the first map that has a window on `target`, in
+// one sharer's part of the runs. `map` numbers the image and the level.
 template <class T, class Body>
 __device__ __forceinline__ void ForEachSource(const LookupGeometry& g, const Windows<T>& windows,
                                               int map, const WarpTile& target, int sharer,
@@ -228,6 +228,8 @@ __device__ __forceinline__ void ForEachSource(const LookupGeometry& g, const Win
     for (unsigned runs = __ballot_sync(kWholeWarp, run_meets); runs; runs &= runs - 1) {
       if (turn++ & (sharers - 1)) continue;
       const int first_tile = (begin + __ffs(runs) - 1) * kTilesPerRun, tile = first_tile + lane;
+      WarpTile source(g.first.LevelAt(0), tile);
+      const Corner place{source.top, source.left};
       bool meets = false;
       if (!windows.tile_boxes[map * g.Runs() * kTilesPerRun + tile].Within(own).IsEmpty()) {
         const auto* corners = reinterpret_cast<const Pack<Corner, 2>*>(
@@ -241,7 +243,10 @@ __device__ __forceinline__ void ForEachSource(const LookupGeometry& g, const Win
         }
       }
       for (unsigned tiles = __ballot_sync(kWholeWarp, meets); tiles; tiles &= tiles - 1) {
-        body(first_tile + __ffs(tiles) - 1);
+        const int finder = __ffs(tiles) - 1;
+        source.top = __shfl_sync(kWholeWarp, place.top, finder);
+        source.left = __shfl_sync(kWholeWarp, place.left, finder);
+        body(first_tile + finder, source);
       }
     }
   }
@@ -278,8 +283,7 @@ __device__ __forceinline__ void AddUpSharers(Sums<T>& sums, int sharers) {
 
 template <class T>
 __global__ void __launch_bounds__(kSecondWarps* kWarp, 2)
-    SecondGradientKernel(LookupGeometry g, int slices, Windows<T> windows,
-                         const T* __restrict__ first, T* __restrict__ out) {
+    SecondGradientKernel(LookupGeometry g, int slices, Windows<T> windows, const T* first, T* out) {
   const MmaLane lane;
   unsigned rest = blockIdx.x;
   Sums<T> sums(TakeCoordinate(rest, slices));
@@ -288,14 +292,13 @@ __global__ void __launch_bounds__(kSecondWarps* kWarp, 2)
     rest -= blocks;
   }
   const Level level = g.second.LevelAt(index);
-  rest = rest * kSecondWarps + threadIdx.x / kWarp;
+  rest = rest * kSecondWarps + WarpInBlock();
   const int sharer = TakeCoordinate(rest, Sharers(level));
   const WarpTile target(level, TakeCoordinate(rest, LookupTiles(level.height, level.width)));
   const int n = rest, map = n * g.second.levels + index;
 
   if (n < g.second.batch) {
-    ForEachSource(g, windows, map, target, sharer, [&](int tile) {
-      const WarpTile source(g.first.LevelAt(0), tile);
+    ForEachSource(g, windows, map, target, sharer, [&](int tile, const WarpTile& source) {
       const int64_t window = int64_t{map * g.Tiles() + tile} * kLookupTilePixels;
       int pixels[4];
       uint32_t weights[2][4];

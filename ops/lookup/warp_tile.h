@@ -100,20 +100,49 @@ __device__ __forceinline__ void ForEachGroup(const LookupGeometry& g, const Leve
   }
 }
 
-// c += a * b over twice Mma's depth.
-template <class T>
-__device__ __forceinline__ void MultiplyTwice(float (&c)[4], const uint32_t (&a)[2][4], uint4 b) {
-  if constexpr (std::is_same_v<T, float>) {
-    float product[4] = {};  // see AccurateMma
-    PortableMma<T>(product, a[0], {b.x, b.y});
-    PortableMma<T>(product, a[1], {b.z, b.w});
-#pragma unroll
-    for (int i = 0; i < 4; ++i) c[i] += product[i];
-  } else {
-    PortableMma<T>(c, a[0], {b.x, b.y});
-    PortableMma<T>(c, a[1], {b.z, b.w});
-  }
+// The shuffle tells the compiler that the whole warp branches alike on it.
+__device__ __forceinline__ int WarpInBlock() {
+  return __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
 }
+
+// Keeps the loads before it in flight together. The compiler would sink each to its first use.
+__device__ __forceinline__ void IssueLoads() { __syncwarp(); }
+
+// Mma's `a` for two products, prepared once for many a `b`. Floats are split as in AccurateMma.
+template <class T>
+struct DeepOperand {
+  __device__ __forceinline__ DeepOperand(uint4 upper, uint4 lower)
+      : high{{upper.x, lower.x, upper.y, lower.y}, {upper.z, lower.z, upper.w, lower.w}} {
+    if constexpr (kSplitsFloats<T>) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        uint32_t& word = high[i / 4][i % 4];
+        const float value = __uint_as_float(word);
+        word += 0x1000;  // so that Mma's truncation rounds to nearest
+        low[i / 4][i % 4] = __float_as_uint(value - __uint_as_float(word & 0xffffe000));
+      }
+    }
+  }
+
+  __device__ __forceinline__ void AddProduct(float (&c)[4], uint4 b) const {
+    if constexpr (kSplitsFloats<T>) {
+      float product[4] = {};
+      Mma<T>(product, low[0], {b.x, b.y});
+      Mma<T>(product, low[1], {b.z, b.w});
+      Mma<T>(product, high[0], {Remainder(b.x), Remainder(b.y)});
+      Mma<T>(product, high[1], {Remainder(b.z), Remainder(b.w)});
+      Mma<T>(product, high[0], {b.x, b.y});
+      Mma<T>(product, high[1], {b.z, b.w});
+#pragma unroll
+      for (int i = 0; i < 4; ++i) c[i] += product[i];
+    } else {
+      PortableMma<T>(c, high[0], {b.x, b.y});
+      PortableMma<T>(c, high[1], {b.z, b.w});
+    }
+  }
+
+  uint32_t high[2][4], low[2][4];
+};
 
 template <class T>
 __device__ __forceinline__ uint4 LoadWords(const T* from) {

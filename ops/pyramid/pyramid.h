@@ -22,6 +22,9 @@ struct Level {
 struct PyramidGeometry {
   FLOWOPS_INLINE Level LevelAt(int index) const {
     Level level{0, height, width, index * halves_y, index * halves_x};
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
     for (int finer = 0; finer < index; ++finer) {
       level.start += level.height * level.width;
       level.height >>= halves_y;
