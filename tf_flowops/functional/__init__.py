@@ -5,6 +5,7 @@ from tf_flowops.functional._correlation import correlation, spatial_correlation
 from tf_flowops.functional._downsample import downsample
 from tf_flowops.functional._forward_warp import forward_warp
 from tf_flowops.functional._lookup import CorrelationPyramid
+from tf_flowops.functional._prroi_pool import prroi_pool
 from tf_flowops.functional._softsplat import softsplat
 from tf_flowops.functional._sparse_conv import sparse_conv2d
 from tf_flowops.functional._sparse_kernel import SparseKernel
@@ -18,6 +19,7 @@ __all__ = [
     "correlation",
     "downsample",
     "forward_warp",
+    "prroi_pool",
     "sample",
     "softsplat",
     "sparse_conv2d",

@@ -5,6 +5,7 @@ from tf_flowops.layers._correlation import Correlation, SpatialCorrelation
 from tf_flowops.layers._downsample import Downsample
 from tf_flowops.layers._forward_warp import ForwardWarp
 from tf_flowops.layers._lookup import CorrelationLookup, CorrelationPyramid
+from tf_flowops.layers._prroi_pool import PrRoIPool
 from tf_flowops.layers._resize_flow import ResizeFlow
 from tf_flowops.layers._softsplat import Softsplat
 from tf_flowops.layers._sparse_conv import SparseConv2D
@@ -18,6 +19,7 @@ __all__ = [
     "CorrelationPyramid",
     "Downsample",
     "ForwardWarp",
+    "PrRoIPool",
     "ResizeFlow",
     "Sample",
     "Softsplat",

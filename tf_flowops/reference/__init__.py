@@ -5,6 +5,7 @@ from tf_flowops.reference._correlation import correlation, spatial_correlation
 from tf_flowops.reference._downsample import downsample
 from tf_flowops.reference._forward_warp import forward_warp
 from tf_flowops.reference._lookup import CorrelationPyramid
+from tf_flowops.reference._prroi_pool import prroi_pool
 from tf_flowops.reference._softsplat import softsplat
 from tf_flowops.reference._sparse_conv import sparse_conv2d
 from tf_flowops.reference._warp import backward_warp, sample
@@ -16,6 +17,7 @@ __all__ = [
     "correlation",
     "downsample",
     "forward_warp",
+    "prroi_pool",
     "sample",
     "softsplat",
     "sparse_conv2d",

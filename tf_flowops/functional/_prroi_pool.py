@@ -1,0 +1,51 @@
+"""Precise RoI pooling."""
+
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
+from tf_flowops import _arguments
+from tf_flowops._arguments import Spatial, TensorLike, positions
+from tf_flowops._library import raw_ops
+from tf_flowops._pool_options import pool_options
+from tf_flowops.functional._gradients import Gradients, attributes, keep_wanted, wanted
+
+
+def prroi_pool(
+    features: TensorLike, rois: TensorLike, output_size: Spatial, spatial_scale: float = 1.0
+) -> tf.Tensor:
+    """The exact mean of the bilinear surface over each bin of each box (Jiang et al. 2018).
+
+    Nothing is rounded or sampled, so the corners have a gradient as well as the features. Pixel
+    centres lie on the integers, and the map is 0 outside. A box without a finite, positive area
+    gives zeros.
+
+    Args:
+        features: [N, H, W, C].
+        rois: [R, 5], as (batch index, x1, y1, x2, y2). A negative index marks a padding row, which
+            gives zeros. An index past the batch is an error on the CPU, and NaN on a GPU.
+        output_size: The number of bins, (Ph, Pw) or one int for both.
+        spatial_scale: From the corners' units to pixels of `features`, such as 1 / 16.
+
+    Returns:
+        [R, Ph, Pw, C], of the features' type.
+    """
+    bins, scale = pool_options(output_size, spatial_scale)
+    return raw_ops.flow_ops_prroi_pool(
+        _arguments.features("features", features),
+        positions("rois", rois),
+        output_size=bins,
+        spatial_scale=scale,
+    )
+
+
+@ops.RegisterGradient("FlowOpsPrroiPool")
+def _prroi_pool_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
+    wants = wanted(op)
+    gradients = raw_ops.flow_ops_prroi_pool_grad(
+        *op.inputs,
+        gradient,
+        want_features=wants[0],
+        want_rois=wants[1],
+        **attributes(op, ["output_size", "spatial_scale"]),
+    )
+    return keep_wanted(gradients, wants)
