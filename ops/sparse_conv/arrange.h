@@ -21,6 +21,7 @@ struct Arranged {
   // The whole block must call it.
   __device__ __forceinline__ bool HasFault() const {
     int fault = 0;
+#pragma unroll 1
     for (int row = threadIdx.x; row < checked_rows; row += kBlockThreads) fault |= faults[row];
     return __syncthreads_or(fault);
   }

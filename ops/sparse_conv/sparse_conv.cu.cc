@@ -15,7 +15,7 @@ static_assert(kPixels == kBlockThreads && GpuTiling::kSliceFilters == kWarp);
 
 using Quad = Pack<float, 4>;
 
-// Lane 4s + q owns patches 4q to 4q + 3, at output s of the upper two rows and of the lower two.
+// Lane 8y + 4x + q owns outputs (y, x) and (y, x + 2) of patches 4q to 4q + 3.
 // Its pixel k is number 32k + lane of the tile. Warp w owns filters w, w + 8 and so on.
 struct Shared {
   // Then come the planes, and between tiles `Exchange`, and then each slot's offset in the image.
@@ -48,12 +48,16 @@ __device__ __forceinline__ void MoveToTile(const GpuTiling& tiling, int tile, Sh
   }
   __syncthreads();
   const int lane = threadIdx.x % kWarp, k = threadIdx.x / kWarp;
-  shared.targets[threadIdx.x] = tiling.OutputOffset(shared.patches[lane % 4 * 4 + k % 4],
-                                                    k / 4 * 2 + lane / 16, lane / 4 % kSide);
+  shared.targets[threadIdx.x] =
+      tiling.OutputOffset(shared.patches[lane % 4 * 4 + k % 4], lane / 8, k / 4 * 2 + lane / 4 % 2);
+  const Convolution& conv = tiling.conv;
   int* sources = Sources(tiling, shared);
 #pragma unroll 1
   for (int i = threadIdx.x; i < tiling.plane_size && !tiling.unfolded; i += kBlockThreads) {
-    sources[i] = tiling.SlotOffset(shared.patches[i % kPatches], i / kPatches);
+    const Patch patch = shared.patches[i % kPatches];
+    const int row = i / tiling.row_size, column = i % tiling.row_size / kPatches;
+    sources[i] = conv.PixelOffset(patch.n, tiling.y.SlotSource(conv.y, patch.y, row),
+                                  tiling.x.SlotSource(conv.x, patch.x, column));
   }
   __syncthreads();
 }
@@ -63,22 +67,24 @@ __device__ __forceinline__ void StageTaps(const GpuTiling& tiling, const T* imag
                                           Shared& shared) {
   const Convolution& conv = tiling.conv;
   const int slot = threadIdx.x / kPatches, first = chunk * tiling.chunk_planes;
+  const Patch patch = shared.patches[threadIdx.x % kPatches];
+  const int y = patch.y + slot / kSide * tiling.y.spacing,
+            x = patch.x + slot % kSide * tiling.x.spacing;
   const int planes = min(tiling.chunk_planes, conv.channels * conv.Taps() - first);
 #pragma unroll 1
   for (int plane = 0; plane < planes; ++plane) {
     const int channel = (first + plane) / conv.Taps(), tap = (first + plane) % conv.Taps();
-    const int offset = tiling.TapOffset(shared.patches[threadIdx.x % kPatches], slot / kSide,
-                                        slot % kSide, tap / conv.x.kernel, tap % conv.x.kernel);
+    const int offset = conv.PixelOffset(patch.n, conv.y.Source(y, tap / conv.x.kernel),
+                                        conv.x.Source(x, tap % conv.x.kernel));
     shared.Planes()[tiling.PlaneOffset(plane) + threadIdx.x] =
         offset < 0 ? 0.0f : static_cast<float>(image[offset + channel]);
   }
 }
 
 // A thread moves four channels of kBatch pixels at a time.
-template <class T>
+template <bool kAligned, int kBatch, class T>
 __device__ __forceinline__ void StageChannels(const GpuTiling& tiling, const T* image, int chunk,
                                               Shared& shared) {
-  constexpr int kBatch = 3;
   const int quad_bits = __ffs(tiling.chunk_planes) - 3, step = kBlockThreads >> quad_bits;
   const int plane = 4 * (threadIdx.x & ((1 << quad_bits) - 1));
   const int channel = chunk * tiling.chunk_planes + plane, left = tiling.conv.channels - channel;
@@ -91,7 +97,7 @@ __device__ __forceinline__ void StageChannels(const GpuTiling& tiling, const T* 
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
       const int offset = first + b * step < size ? sources[first + b * step] : -1;
-      if (tiling.conv.channels % 4 == 0) {
+      if constexpr (kAligned) {
         if (offset >= 0) quads[b] = Load<4>(image + offset + channel);
       } else {
 #pragma unroll
@@ -115,18 +121,16 @@ __device__ __forceinline__ void StageChannels(const GpuTiling& tiling, const T* 
 struct Window {
   __device__ Window(const GpuTiling& tiling, Shared& shared) {
     const int lane = threadIdx.x % kWarp;
-    const float* first = shared.Planes() + lane / 16 * tiling.row_size + lane % 16 * 4;
-    upper = reinterpret_cast<const char*>(first);
-    lower = reinterpret_cast<const char*>(first + 2 * tiling.row_size);
+    first = reinterpret_cast<char*>(shared.Planes() + lane / 8 * tiling.row_size + lane % 8 * 4);
   }
 
   __device__ __forceinline__ Pack<float, kLanePixels> Read(int offset) const {
-    const Quad a = *reinterpret_cast<const Quad*>(upper + offset);
-    const Quad b = *reinterpret_cast<const Quad*>(lower + offset);
+    const Quad* quads = reinterpret_cast<const Quad*>(first + offset);
+    const Quad a = quads[0], b = quads[2 * kPatches / 4];
     return {a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]};
   }
 
-  const char *upper, *lower;
+  const char* first;
 };
 
 // Calls `body(j, entries in pairs, index of the first, count)` for runs of at most 32 entries of
@@ -149,22 +153,39 @@ __device__ __forceinline__ void ForEachRun(const GpuTiling& tiling, const Arrang
     __syncthreads();
     if (tiling.unfolded) {
       StageTaps(tiling, image, chunk, shared);
+    } else if (conv.channels % 4 == 0) {
+      StageChannels<true, 3>(tiling, image, chunk, shared);
     } else {
-      StageChannels(tiling, image, chunk, shared);
+      StageChannels<false, 2>(tiling, image, chunk, shared);
     }
+    int begin = __shfl_sync(kWholeWarp, bound, 0),
+        count = __shfl_sync(kWholeWarp, bound, 16) - begin;
+    Entry ahead;  // the next run's, loaded while this one is used
+    if (lane < count) ahead = kernel.entries[begin + lane];
     __syncthreads();
 #pragma unroll
     for (int j = 0; j < kFilters; ++j) {
-      int i = __shfl_sync(kWholeWarp, bound, j);
-      const int stop = __shfl_sync(kWholeWarp, bound, 16 + j);
+      bool more;
 #pragma unroll 1
-      for (; i < stop; i += min(kWarp, stop - i)) {
+      do {
         // A broadcast from shared memory costs less than shuffles or one from global memory.
-        if (lane < stop - i) shared.entries[warp][lane / 2][lane % 2] = kernel.entries[i + lane];
+        if (lane < count) shared.entries[warp][lane / 2][lane % 2] = ahead;
+        const int run_begin = begin, run_count = min(kWarp, count);
+        more = count > kWarp;
+        if (more) {
+          begin += kWarp;
+          count -= kWarp;
+        } else if (j + 1 < kFilters) {
+          begin = __shfl_sync(kWholeWarp, bound, j + 1);
+          count = __shfl_sync(kWholeWarp, bound, 16 + j + 1) - begin;
+        } else {
+          count = 0;
+        }
+        if (lane < count) ahead = kernel.entries[begin + lane];
         __syncwarp();
-        body(j, shared.entries[warp], i, min(kWarp, stop - i));
+        body(j, shared.entries[warp], run_begin, run_count);
         __syncwarp();
-      }
+      } while (more);
     }
   }
 }

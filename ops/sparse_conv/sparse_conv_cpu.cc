@@ -76,6 +76,23 @@ void Gather(const float* pixels, const int* offsets, int slots, int channels, fl
   }
 }
 
+// The pixels that one stored weight multiplies.
+class Window {
+ public:
+  FLOWOPS_INLINE Window(const float* first, int64_t row_size) {
+    FLOWOPS_UNROLL for (int row = 0; row < kRows; ++row) {
+      rows_[row] = first + row * row_size;
+      asm("" : "+r"(rows_[row]));  // or each load gets its own index, at twice the instructions
+    }
+  }
+  FLOWOPS_INLINE Vec operator[](int k) const {
+    return Load(rows_[k / kColumns] + k % kColumns * kLanes);
+  }
+
+ private:
+  const float* rows_[kRows];
+};
+
 // Some filters of one group, for which a thread visits tiles.
 struct Band {
   int first, count;
@@ -87,6 +104,7 @@ class Tile {
   Tile(const Arranged& kernel, int band_size)
       : kernel_(kernel),
         sources_(new int[kernel.plane_size]),
+        source_columns_(new int[kernel.x.Slots()]),
         planes_(int64_t{kernel.chunk_planes} * kernel.plane_size),
         filters_(int64_t{band_size + kLanes} * kFilterSize) {}
 
@@ -98,8 +116,15 @@ class Tile {
       for (int i = 0; i < kOutputs; ++i) {
         targets_[i * kLanes + lane] = tiling.OutputOffset(patch, i / kColumns, i % kColumns);
       }
-      for (int slot = 0; slot < rows * columns; ++slot) {
-        sources_[slot * kLanes + lane] = tiling.SlotOffset(patch, slot);
+      for (int column = 0; column < columns; ++column) {
+        source_columns_[column] = tiling.x.SlotSource(tiling.conv.x, patch.x, column);
+      }
+      for (int row = 0; row < rows; ++row) {
+        const int y = tiling.y.SlotSource(tiling.conv.y, patch.y, row);
+        int* sources = &sources_[row * columns * kLanes + lane];
+        for (int column = 0; column < columns; ++column) {
+          sources[column * kLanes] = tiling.conv.PixelOffset(patch.n, y, source_columns_[column]);
+        }
       }
     }
   }
@@ -153,7 +178,7 @@ class Tile {
 
  private:
   const Arranged& kernel_;
-  Ints sources_;
+  Ints sources_, source_columns_;
   int targets_[kFilterSize];
   Floats planes_, filters_;  // the latter holds outputs or their gradients
 };
@@ -194,10 +219,8 @@ void Convolve(const Arranged& kernel, const float* values, int stored, const flo
     Vec sums[kOutputs];
     FLOWOPS_UNROLL for (int k = 0; k < kOutputs; ++k) sums[k] = Load(filter + k * kLanes);
     for (int64_t i = begin; i < end; ++i) {
-      const float* from = planes + offsets[i];
-      FLOWOPS_UNROLL for (int k = 0; k < kOutputs; ++k) {
-        sums[k] += values[i] * Load(from + k / kColumns * row_size + k % kColumns * kLanes);
-      }
+      const Window pixels(planes + offsets[i], row_size);
+      FLOWOPS_UNROLL for (int k = 0; k < kOutputs; ++k) { sums[k] += values[i] * pixels[k]; }
     }
     FLOWOPS_UNROLL for (int k = 0; k < kOutputs; ++k) Store(filter + k * kLanes, sums[k]);
   };
@@ -221,11 +244,10 @@ void ValuesGradient(const Arranged& kernel, int stored, const float* image, cons
       Vec incoming[kOutputs];
       FLOWOPS_UNROLL for (int k = 0; k < kOutputs; ++k) incoming[k] = Load(filter + k * kLanes);
       for (; i < end; ++i) {
-        const float* from = planes + offsets[i];
+        const Window pixels(planes + offsets[i], row_size);
         Vec halves[2] = {};
         FLOWOPS_UNROLL for (int k = 0; k < kOutputs; ++k) {
-          halves[k % 2] +=
-              incoming[k] * Load(from + k / kColumns * row_size + k % kColumns * kLanes);
+          halves[k % 2] += incoming[k] * pixels[k];
         }
         sums[i] += Sum(halves[0] + halves[1]);
       }

@@ -37,6 +37,12 @@ struct Convolution {
     return filter / GroupFilters() * GroupChannels();
   }
 
+  // The offset of a pixel's first channel, or -1 if it is padding or past the batch.
+  FLOWOPS_INLINE int PixelOffset(int n, int row, int column) const {
+    if (n >= batch || row < 0 || column < 0) return -1;
+    return ((n * y.size + row) * x.size + column) * channels;
+  }
+
   // The convolution that gives the image's gradient, if its taps are in reverse order.
   Convolution Transposed() const {
     return {batch, filters, channels, groups, y.Transposed(), x.Transposed()};
@@ -63,6 +69,9 @@ struct PatchAxis {
   FLOWOPS_INLINE int FirstOutput(int patch) const {
     return patch % lattices + patch / lattices * length * spacing;
   }
+  FLOWOPS_INLINE int SlotSource(const ConvolutionAxis& axis, int first_output, int slot) const {
+    return axis.Source(first_output + slot % run * spacing, slot / run);
+  }
 
   int length, spacing, phases, run, lattices, patches;
 };
@@ -87,17 +96,7 @@ struct Tiling {
             x.FirstOutput(index % x.patches)};
   }
 
-  // These give the offset of a pixel's first channel, or -1 if there is no such pixel.
-  FLOWOPS_INLINE int TapOffset(Patch patch, int row, int column, int tap_y, int tap_x) const {
-    const int from_y = conv.y.Source(patch.y + row * y.spacing, tap_y);
-    const int from_x = conv.x.Source(patch.x + column * x.spacing, tap_x);
-    if (patch.n >= conv.batch || from_y < 0 || from_x < 0) return -1;
-    return ((patch.n * conv.y.size + from_y) * conv.x.size + from_x) * conv.channels;
-  }
-  FLOWOPS_INLINE int SlotOffset(Patch patch, int slot) const {
-    const int row = slot / x.Slots(), column = slot % x.Slots();
-    return TapOffset(patch, row % y.run, column % x.run, row / y.run, column / x.run);
-  }
+  // The offset of an output's first filter, or -1 if there is no such output.
   FLOWOPS_INLINE int OutputOffset(Patch patch, int row, int column) const {
     const int to_y = patch.y + row * y.spacing, to_x = patch.x + column * x.spacing;
     if (patch.n >= conv.batch || to_y >= conv.y.outputs || to_x >= conv.x.outputs) return -1;
