@@ -328,3 +328,12 @@ def test_auto_picks_by_density(device, sparsity, op):
     layer.build((1, 5, 5, 16))
     graph = trace(layer, [tf.zeros([1, 5, 5, 16])]).get_concrete_function().graph
     assert [o.type for o in graph.get_operations() if "FlowOps" in o.type] == [f"FlowOps{op}"]
+
+
+def test_layers_of_both_algorithms_train_with_the_default_compile():
+    keras.utils.set_random_seed(0)
+    pair = [layers.SparseConv2D(4, 1, sparsity=0.3, algorithm=name) for name in ("sparse", "dense")]
+    model, image = keras.Sequential(pair), normal(2, 4, 4, 4)
+    model.compile(keras.optimizers.Adam(0.05), "mse")
+    losses = [model.train_on_batch(image, image) for _ in range(20)]
+    assert losses[-1] < 0.7 * losses[0]
