@@ -127,9 +127,8 @@ def augment(
     """Applies `Augmentation(size, **options)` to an unbatched data set, anew on every pass."""
     augmentation = Augmentation(size, **options)
     seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
-    return tf.data.Dataset.zip(dataset, seeds).map(
-        lambda example, seed: augmentation(example, seed), num_parallel_calls=tf.data.AUTOTUNE
-    )
+    apply = tf.autograph.experimental.do_not_convert(augmentation.__call__)
+    return tf.data.Dataset.zip(dataset, seeds).map(apply, num_parallel_calls=tf.data.AUTOTUNE)
 
 
 @dataclasses.dataclass(frozen=True)

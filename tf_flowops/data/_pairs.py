@@ -108,10 +108,12 @@ def from_pairs(
     numbers = tf.data.Dataset.range(index, len(chosen), count)
     if shuffle:
         numbers = numbers.shuffle(len(numbers), seed)
-    return numbers.map(
-        lambda number: read_in_graph(lambda n: chosen[n].read(), number, specs),
-        num_parallel_calls=tf.data.AUTOTUNE,
-    )
+
+    @tf.autograph.experimental.do_not_convert
+    def read(number: tf.Tensor) -> Any:
+        return read_in_graph(lambda n: chosen[n].read(), number, specs)
+
+    return numbers.map(read, num_parallel_calls=tf.data.AUTOTUNE)
 
 
 def check_shard(shard: tuple[int, int]) -> tuple[int, int]:

@@ -7,6 +7,9 @@ import tensorflow as tf
 
 from tf_flowops._arguments import TensorLike
 
+# Left to choose, XLA takes one algorithm on a CPU and another on a GPU.
+ALGORITHM = "philox"
+
 
 class Draws:
     """Hands out up to `budget` random numbers for each of `count` examples.
@@ -16,7 +19,9 @@ class Draws:
     """
 
     def __init__(self, seed: TensorLike, count: int, budget: int) -> None:
-        self._pool = tf.random.stateless_uniform([count, budget], seed, 1e-6, 1 - 1e-6)
+        self._pool = tf.random.stateless_uniform(
+            [count, budget], seed, 1e-6, 1 - 1e-6, alg=ALGORITHM
+        )
         self._used = 0
 
     def uniform(self, low: TensorLike, high: TensorLike, shape: Sequence[int] = ()) -> tf.Tensor:

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tf_flowops._fields import length, pixel_grid, size_of
 from tf_flowops.data._generated.arithmetic import mix, once
 from tf_flowops.data._generated.layout import SCENE
-from tf_flowops.data._random import Draws
+from tf_flowops.data._random import ALGORITHM, Draws
 from tf_flowops.functional import sample
 
 _EACH_FRAME = (2, 1, 1, 1)
@@ -50,11 +50,11 @@ def expose(
     frames = mix(strength(0.15, 0.35) * (1 + patches()), draws.uniform(0.3, 0.9, SCENE), frames)
     flicker = draws.spread(_EACH_FRAME) + 0.3 * draws.spread((2, 1, 1, 3))
     frames *= tf.exp(strength(0.35, 0.08) * flicker + strength(0.3, 0.4) * patches())
-    gain = once(tf.exp(0.22 * draws.spread(SCENE)))
+    gain = once(tf.exp(0.17 * draws.spread(SCENE) - 0.08))
     frames = tf.clip_by_value(gain * frames, 1e-4, 1.0) ** once(draws.log_uniform(0.75, 1.5, SCENE))
 
-    # Two uniform numbers are near enough to a bell, and part of the grain is common to R, G and B.
-    grain = tf.random.stateless_uniform([*frames.shape[:-1], 4], seed, -1.0, 1.0)
+    # Half of the grain is common to R, G and B.
+    grain = tf.random.stateless_uniform([*frames.shape[:-1], 4], seed, -1.0, 1.0, alg=ALGORITHM)
     noise = effects * draws.chance(0.7, SCENE) * draws.log_uniform(0.002, 0.03, SCENE)
     frames += noise * (grain[..., :3] + grain[..., 3:])
     return tf.round(tf.clip_by_value(frames, 0.0, 1.0) * 255) / 255

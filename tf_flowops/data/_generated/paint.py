@@ -29,7 +29,7 @@ def paint(
     """The three channels of each layer at local (x, y). A half-diagonal is `unit` pixels."""
     each = layout.each
     # Objects that look like the background teach that motion can end where colour does not.
-    hidden = draws.chance(draws.uniform(-0.3, 0.6, SCENE), each) > 0
+    hidden = draws.chance(draws.uniform(-0.3, 0.45, SCENE), each) > 0
 
     def look(value: tf.Tensor) -> tf.Tensor:
         return tf.where(hidden, value[:, :1], value)
@@ -52,7 +52,7 @@ def paint(
     brightness, *hue = (textures[0][..., c] + textures[1][..., c] for c in range(3))
 
     variety, saturation = draws.uniform(0.2, 1.0, SCENE), draws.uniform(0.1, 1.3, SCENE)
-    level = draws.uniform(0.3, 0.65, SCENE) + look(0.18 * variety * draws.spread(each))
+    level = draws.uniform(0.3, 0.6, SCENE) + look(0.18 * variety * draws.spread(each))
     level, slope_x, slope_y = once((level, 0.06 * draws.spread(each), 0.06 * draws.spread(each)))
     channels = [brightness + level + slope_x * x + slope_y * y]
     for part in turn(hue[0], hue[1], look(draws.angle(each))):

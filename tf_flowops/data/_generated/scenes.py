@@ -19,7 +19,7 @@ from tf_flowops.data._generated.motion import Motion, draw_motion
 from tf_flowops.data._generated.paint import as_atlas, paint, to_rgb
 from tf_flowops.data._generated.textures import texture_bank
 from tf_flowops.data._pairs import check_shard
-from tf_flowops.data._random import Draws, as_seed
+from tf_flowops.data._random import ALGORITHM, Draws, as_seed
 
 _DRAWS_PER_LAYER = 320
 # A layer's pixels are held with up to three channels, and counted in int32.
@@ -103,7 +103,7 @@ class Scenes:
         return tf.data.Dataset.from_generator(batches, output_signature=specs).prefetch(2)
 
     def _render(self, seed: tf.Tensor, atlas: tf.Tensor, batch_size: int) -> Rendered:
-        scene_seed, noise_seed = tf.unstack(tf.random.split(seed))
+        scene_seed, noise_seed = tf.unstack(tf.random.split(seed, alg=ALGORITHM))
         draws = Draws(scene_seed, batch_size, _DRAWS_PER_LAYER * (self.objects + 2))
         half_size = (np.array(self.size[::-1], np.float32) - 1) / 2
         x, y = tf.unstack((pixel_grid(*self.size) - half_size) / self._unit, axis=-1)
