@@ -62,6 +62,7 @@ def test_both_occlusion_masks_find_the_hidden_columns():
     forward, backward = moving_square()
     hidden = np.broadcast_to(np.isin(np.arange(12), [5, 6, 7]), (4, 12))
     np.testing.assert_array_equal(geometry.occluded_by_consistency(forward, backward), hidden)
+    np.testing.assert_array_equal(geometry.occluded_by_splatting(backward[None])[0], hidden)
 
 
 def test_bad_arguments_are_named():

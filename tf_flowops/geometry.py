@@ -17,12 +17,13 @@ from tf_flowops._fields import (
     pixel_grid,
     size_of,
 )
-from tf_flowops.functional import backward_warp, sample
+from tf_flowops.functional import backward_warp, sample, softsplat
 
 __all__ = [
     "compose",
     "in_frame",
     "occluded_by_consistency",
+    "occluded_by_splatting",
     "resize_flow",
     "resize_image",
     "resize_sparse_flow",
@@ -114,6 +115,17 @@ def occluded_by_consistency(
         backward = round_trip - forward
     lengths = tf.reduce_sum(tf.square(forward) + tf.square(backward), axis=-1)
     return ~(tf.reduce_sum(tf.square(round_trip), axis=-1) <= relative * lengths + absolute)
+
+
+def occluded_by_splatting(backward: TensorLike, *, threshold: float = 0.5) -> tf.Tensor:
+    """True at the first frame's pixels on which less than `threshold` of a pixel lands.
+
+    `backward` is the flow from the second frame to the first.
+    """
+    backward = as_flow(backward, "backward")
+    ones = tf.ones_like(backward[..., :1])
+    landed = _batched(lambda *inputs: softsplat(*inputs, mode="sum"), ones, backward)
+    return landed[..., 0] < threshold
 
 
 def _batched(function: Callable[..., tf.Tensor], *images: tf.Tensor) -> tf.Tensor:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_flowops._arguments import TensorLike
 from tf_flowops._fields import as_flow, as_frames, check_same_pixels, size_of
-from tf_flowops.functional import backward_warp
+from tf_flowops.functional import backward_warp, forward_warp
 from tf_flowops.geometry import in_frame, occluded_by_consistency, resize_image
 from tf_flowops.losses import _terms
 from tf_flowops.losses._base import FlowLoss, as_predictions
@@ -24,6 +24,7 @@ _TERMS = (
     "edge_aware_2",
     "consistency",
     "occlusion",
+    "symmetry",
 )
 # On the scale of `forward_warp`, where an undisturbed pixel reads 2π.
 _DISOCCLUDED_BELOW = 0.8
@@ -63,12 +64,17 @@ def unflow_terms(
     image, other = tf.concat([first, second], 0), tf.concat([second, first], 0)
     flow, reverse = tf.concat([forward, backward], 0), tf.concat([backward, forward], 0)
 
+    def disoccluded() -> tf.Tensor:
+        return tf.cast(forward_warp(reverse) < _DISOCCLUDED_BELOW, tf.float32)
+
     if border_mask is None:
         visible = _terms.as_weights(in_frame(flow), flow)
     else:
         visible = tf.tile(_terms.as_weights(border_mask, forward), [2, 1, 1, 1])
     if occlusion == "fb":
         visible *= _terms.as_weights(~occluded_by_consistency(flow, reverse), flow)
+    elif occlusion == "disocc":
+        visible *= 1 - disoccluded()
     warped = backward_warp(other, flow, border="clamp")
     formulas: dict[str, Callable[[], tf.Tensor]] = {
         "photometric": lambda: _terms.photometric(image, warped, visible),
@@ -82,6 +88,7 @@ def unflow_terms(
         "edge_aware_2": lambda: _terms.edge_aware_smoothness(flow, image, order=2),
         "consistency": lambda: _terms.consistency(flow, reverse, visible),
         "occlusion": lambda: _terms.charbonnier(1 - visible),
+        "symmetry": lambda: _terms.charbonnier(1 - visible - disoccluded()),
     }
     return {name: 2 * formulas[name]() for name in terms}
 
@@ -165,7 +172,7 @@ class Unsupervised(FlowLoss):
 def _check_options(terms: Collection[str], occlusion: str | None) -> None:
     if not terms or not set(terms) <= set(_TERMS):
         raise ValueError(f"terms must be some of {', '.join(_TERMS)}, got {list(terms)}")
-    if occlusion not in (None, "fb"):
+    if occlusion not in (None, "fb", "disocc"):
         raise ValueError(f"occlusion must be None, 'fb' or 'disocc', got {occlusion!r}")
 
 
