@@ -50,11 +50,12 @@ def test_warping_by_the_flow_reconstructs_the_frame_better_than_any_nearby_flow(
         assert exact < np.abs(other - frame)[visible].mean() / 5
 
 
-def test_motion_has_a_heavy_tail_and_includes_stereo(batch):
-    at_full_size = np.linalg.norm(batch.forward, axis=-1) * np.hypot(320, 448) / np.hypot(*SIZE)
+def test_motion_has_a_heavy_tail_and_includes_stereo(scenes):
+    flow = np.concatenate([scenes.render(seed, COUNT).forward for seed in range(8)])
+    at_full_size = np.linalg.norm(flow, axis=-1) * np.hypot(320, 448) / np.hypot(*SIZE)
     assert np.mean(at_full_size < 2) > 0.05 and np.mean(at_full_size > 40) > 0.05
     assert at_full_size.max() > 100
-    horizontal = np.abs(batch.forward[..., 1]).max(axis=(1, 2)) < 1e-3
+    horizontal = np.abs(flow[..., 1]).max(axis=(1, 2)) < 1e-3
     assert 0.05 < horizontal.mean() < 0.4
 
 

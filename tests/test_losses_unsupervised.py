@@ -29,7 +29,7 @@ def flows(*scales):
 
 
 @pytest.mark.parametrize("name", ["plain", "fb", "fb_border_mask", "disocc"])
-def test_terms_gradients_and_masks_match_unflow(name):
+def test_terms_gradients_and_masks_match_unflow(name, device):
     case = dict(np.load(VECTORS / f"{name}.npz"))
     params = json.loads(str(case["params"]))
     both = {way: tf.constant(case[f"flow_{way}"]) for way in ("fw", "bw")}
@@ -102,7 +102,7 @@ def test_edge_aware_smoothness_forgives_a_step_at_an_edge_of_the_image(order):
     floor = losses.edge_aware_smoothness(0 * flow, 0 * step, order=order)
     assert losses.edge_aware_smoothness(flow, step, order=order) <= floor
     unforgiven = losses.edge_aware_smoothness(flow, 0 * step, order=order)
-    assert unforgiven - floor == pytest.approx(order * (25**0.45 - 1e-6**0.45) / 8, 1e-4)
+    assert float(unforgiven - floor) == pytest.approx(order * (25**0.45 - 1e-6**0.45) / 8, 1e-4)
 
 
 @pytest.mark.parametrize("term", [losses.photometric, losses.census, losses.gradient])
