@@ -4,6 +4,8 @@ IoU-Net climbs an overlap that a trained head predicts from the pooled features.
 how well they match those of the object in an earlier frame, which needs no training.
 """
 
+from typing import TypeAlias
+
 import tensorflow as tf
 
 import tf_flowops
@@ -13,7 +15,7 @@ EARLIER_BOX = (20.0, 24.0, 84.0, 72.0)  # (x1, y1, x2, y2) in the image
 TRUE_BOX = (58.0, 41.0, 138.0, 101.0)
 ROUGH_BOX = (46.0, 50.0, 124.0, 114.0)
 
-Corners = tuple[float, ...] | tf.Tensor
+Corners: TypeAlias = tuple[float, ...] | tf.Tensor
 
 
 def feature_map(box: Corners) -> tf.Tensor:
