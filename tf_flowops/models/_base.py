@@ -125,6 +125,12 @@ class FlowModel(keras.Model):
         if self.optimizer is not None:
             self.optimizer.build(self.trainable_weights)
 
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        # To learn the shapes, Keras would average the replicas' batches, which fails on a mask.
+        if self._distribute_strategy is not None:
+            frames, flow = tf.zeros([1, 1, 1, 3]), tf.zeros([1, 1, 1, 2])
+            super()._maybe_symbolic_build(data_batch=((frames, frames), flow, flow[..., 0]))
+
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
             loss, results = self._judge(data, training=True)
