@@ -18,8 +18,7 @@ class Tiny(models.FlowModel):
     def __init__(self, **options):
         super().__init__(**options)
         self.encoder = convolution(3, 4, use_bias=False, dtype=self.dtype_policy)
-        norm = keras.layers.BatchNormalization(synchronized=tf.distribute.has_strategy())
-        self.norm = built(norm, 4)
+        self.norm = built(keras.layers.BatchNormalization(), 4)
         self.head = convolution(9, 2, dtype="float32")
         self.build(FRAMES_SHAPE)
 

@@ -31,6 +31,7 @@ else:
     with strategy.scope():
         fitted = tiny.Tiny()
         fitted.compile()
-    history = fitted.fit(data.file_list(listed).batch(2), verbose=0, shuffle=False).history
+    batches = data.file_list(listed).batch(2, drop_remainder=True)
+    history = fitted.fit(batches, verbose=0, shuffle=False).history
     assert 0 < history["epe"][0] < 20
 tiny.run(listed, folder, model_seed=int(model_seed), validate=True, strategy=strategy)

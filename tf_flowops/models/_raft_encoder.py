@@ -31,10 +31,7 @@ class NormedConvolution(Block):
         )
         if norm == "batch":
             batch_norm = keras.layers.BatchNormalization(
-                momentum=0.9,
-                epsilon=_EPSILON,
-                synchronized=tf.distribute.has_strategy(),
-                dtype=dtype,
+                momentum=0.9, epsilon=_EPSILON, dtype=dtype
             )
             self.batch_norm = built(batch_norm, filters)
 

@@ -101,8 +101,9 @@ class Recipe:
             changes["iterations"] = self.iterations
         copy = model.clone(**changes)
         for layer in copy._flatten_layers():
-            if self.freeze_batch_norm and isinstance(layer, keras.layers.BatchNormalization):
-                layer.trainable = False
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.trainable &= not self.freeze_batch_norm
+                layer.synchronized = tf.distribute.has_strategy()
         optimizer = keras.optimizers.AdamW(
             self.schedule(), self.weight_decay, epsilon=1e-8, global_clipnorm=self.clip_norm
         )
