@@ -1,23 +1,13 @@
 // Vectors run across the fine pixels of one coarse pixel, as the mask does.
 #include <algorithm>
 
+#include "common/exp.h"
 #include "common/simd.h"
 #include "convex_upsample/convex_upsample.h"
 
 namespace flowops {
 namespace FLOWOPS_TARGET {
 namespace {
-
-// For x <= 0, as 2^whole times a series in the rest. It is 0 where it would be subnormal.
-FLOWOPS_INLINE Vec ExpOfNegative(Vec x) {
-  constexpr float kRound = 0x1.8p23f;  // adding this leaves the nearest integer in the low bits
-  const Vec shifted = x * 1.44269504f + kRound, rest = x - (shifted - kRound) * 0.693147181f;
-  Vec series = rest * (1.0f / 720) + 1.0f / 120;
-  for (float term : {1.0f / 24, 1.0f / 6, 0.5f, 1.0f, 1.0f}) series = series * rest + term;
-  using Bits = unsigned __attribute__((vector_size(sizeof(Vec))));
-  const Vec power = reinterpret_cast<Vec>((reinterpret_cast<Bits>(shifted) + 127) << 23);
-  return x < -80 ? Vec{} : series * power;
-}
 
 template <class Loader>
 FLOWOPS_INLINE void Softmax(const float* logits, int step, Loader load,
@@ -27,7 +17,12 @@ FLOWOPS_INLINE void Softmax(const float* logits, int step, Loader load,
     weights[k] = load(logits + k * step);
     largest = weights[k] > largest ? weights[k] : largest;
   }
-  FLOWOPS_UNROLL for (Vec& weight : weights) total += weight = ExpOfNegative(weight - largest);
+  float powers[kNeighbours * kLanes];
+  FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k)
+      Store(powers + k * kLanes, weights[k] - largest);
+  for (float& power : powers) power = Exp(power);
+  FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) total += weights[k] =
+      Load(powers + k * kLanes);
   const Vec inverse = 1 / total;
   FLOWOPS_UNROLL for (Vec& weight : weights) weight *= inverse;
 }
@@ -50,11 +45,18 @@ void ForEachPixel(const ConvexGeometry g, const CpuCall& call, Body body) {
         }
       }
       body(pixel, neighbours.data(), block.data(), [&](auto copy) {
-        for (int c = 0; c < g.channels; ++c) {
-          for (int i = 0; i < g.factor; ++i) {
-            const int fine = g.FineOffset(row, x, i, 0) + c, own = (c * g.factor + i) * g.factor;
-#pragma GCC unroll 4
-            for (int j = 0; j < g.factor; ++j) copy(fine + j * g.channels, own + j);
+        const int factor = g.factor, channels = g.channels, subpixels = g.Subpixels();
+        for (int i = 0; i < factor; ++i) {
+          const int64_t fine = g.FineOffset(row, x, i, 0), own = i * factor;
+          int64_t j = 0;
+          for (; channels == 2 && j + 4 <= factor; j += 4) {
+            FLOWOPS_UNROLL for (int k = 0; k < 8; ++k) {
+              copy(fine + 2 * j + k, own + j + k / 2 + k % 2 * subpixels);
+            }
+          }
+          for (; j < factor; ++j) {
+            for (int c = 0; c < channels; ++c)
+              copy(fine + j * channels + c, own + j + c * subpixels);
           }
         }
       });
@@ -85,7 +87,7 @@ void RunCpu<kTarget>(const ConvexUpsample& op, const CpuCall& call) {
         store(block + c * subpixels + s, mean);
       }
     });
-    for_each_fine([&](int fine, int own) { out[fine] = block[own]; });
+    for_each_fine([&](int64_t fine, int64_t own) { out[fine] = block[own]; });
   };
   ForEachPixel(op.geometry, call, body);
 }
@@ -98,7 +100,7 @@ void RunCpu<kTarget>(const ConvexUpsampleGrad& op, const CpuCall& call) {
   float *flow_gradient = call.outputs[0].as(), *mask_gradient = call.outputs[1].as();
   float* shares = static_cast<float*>(call.scratch);
   const auto body = [=](int pixel, const float* neighbours, float* block, auto for_each_fine) {
-    for_each_fine([&](int fine, int own) { block[own] = gradient[fine]; });
+    for_each_fine([&](int64_t fine, int64_t own) { block[own] = gradient[fine]; });
     ForEachVector(subpixels, [&](int s, auto load, auto store) {
       const int at = pixel * kNeighbours * subpixels + s;
       Vec weights[kNeighbours], pulls[kNeighbours] = {}, mean_pull{};

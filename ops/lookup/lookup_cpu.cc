@@ -1,23 +1,24 @@
-// A tile has one pixel in each lane of a vector. Every pass is a small matrix product of the tile
-// with the box around its windows.
+// Every pass is a small matrix product of a tile of the first map with the box around its windows,
+// with a block of the result in registers.
 #include <algorithm>
 
-#include "common/simd.h"
 #include "lookup/lookup.h"
+#include "lookup/quads.h"
 
 namespace flowops {
 namespace FLOWOPS_TARGET {
 namespace {
 
-constexpr int kTileColumns = kLanes > 4 ? 4 : 2, kTileRows = kLanes / kTileColumns;
-constexpr int kSums = 8;  // independent sums that keep the multipliers busy
+// A larger tile would waste more products, and a smaller one would wait for its loads.
+constexpr int kTileRows = 2, kTileColumns = kRegisters / 8, kPixels = kTileRows * kTileColumns;
+constexpr int kTargets = kRegisters / 4;  // pixels of the box that are multiplied at once
 
 int TilesPerImage(const LookupGeometry& g) {
   return CeilDiv(g.first.height, kTileRows) * CeilDiv(g.first.width, kTileColumns);
 }
 
 int64_t CyclesPerTile(const LookupGeometry& g) {
-  return int64_t{g.second.levels} * g.Cells() * (g.first.padded_channels + 2 * kLanes);
+  return int64_t{g.second.levels} * g.Cells() * (g.first.padded_channels + 16);
 }
 
 // One thread's view of a tile at a level, and the memory that it works in.
@@ -29,21 +30,23 @@ class Tile {
         second_(call.inputs[1].as()),
         coords_(call.inputs[3].as()),
         pitch_(g.rows + 1),
-        features_(int64_t{g.first.padded_channels} * kLanes),
-        cells_(g.Cells() * kLanes),
-        products_(MaxBoxArea() * kLanes),
-        offsets_(MaxBoxArea()) {}
+        max_area_(kTargets + std::min(g.rows + 1 + 2 * kGroupReach, g.first.height) *
+                                 std::min(g.columns + 1 + 2 * kGroupReach, g.first.width)),
+        features_(int64_t{g.first.padded_channels} * kPixels),
+        cells_(g.Cells() * kPixels),
+        products_(max_area_ * kPixels),
+        offsets_(max_area_) {}
 
   void MoveTo(int index) {
     const int across = CeilDiv(g.first.width, kTileColumns), within = index % TilesPerImage(g);
     n_ = index / TilesPerImage(g);
     lanes_ = 0;
-    for (int lane = 0; lane < kLanes; ++lane) {
+    for (int lane = 0; lane < kPixels; ++lane) {
       const int y = within / across * kTileRows + lane / kTileColumns;
       const int x = within % across * kTileColumns + lane % kTileColumns;
       if (y < g.first.height && x < g.first.width) pixels_[lanes_++] = y * g.first.width + x;
     }
-    std::fill(pixels_ + lanes_, pixels_ + kLanes, pixels_[0]);
+    std::fill(pixels_ + lanes_, pixels_ + kPixels, pixels_[0]);
   }
 
   void SelectLevel(int index) {
@@ -56,33 +59,32 @@ class Tile {
     }
   }
 
-  // Fills the features with the first map's, channel by channel.
+  // Interleaves the tile's features, four channels at a time.
   void ReadFeatures() {
-    for (int c = 0; c < g.first.padded_channels; c += kLanes) {
-      Vec block[kLanes];
-      FLOWOPS_UNROLL for (int i = 0; i < kLanes; ++i) block[i] = Load(first_ + InFirst(i, c));
-      Transpose(block);
-      FLOWOPS_UNROLL for (int i = 0; i < kLanes; ++i) Store(Feature(c + i), block[i]);
+    float* to = features_.data();
+    for (int c = 0; c < g.first.padded_channels; c += kChunkChannels) {
+      for (int lane = 0; lane < kPixels; ++lane) {
+        const float* from = first_ + InFirst(lane, c);
+        FLOWOPS_UNROLL for (int i = 0; i < kChunkChannels; i += 4) {
+          Store(to + (c + i) * kPixels + 4 * lane, Load<Quad>(from + i));
+        }
+      }
     }
   }
 
-  void ClearFeatures() { std::fill_n(Feature(0), g.first.padded_channels * kLanes, 0.0f); }
-
-  void WriteFeatures(float* packed) {
+  void Clear(float* packed) const {
     for (int c = 0; c < g.first.padded_channels; c += kLanes) {
-      Vec block[kLanes];
-      FLOWOPS_UNROLL for (int i = 0; i < kLanes; ++i) block[i] = Load(Feature(c + i));
-      Transpose(block);
-      for (int i = 0; i < lanes_; ++i) Store(packed + InFirst(i, c), block[i]);
+      for (int lane = 0; lane < lanes_; ++lane) Store(packed + InFirst(lane, c), Vec{});
     }
   }
 
   // Fills the cells with the products of the features and each window.
   void Multiply() {
-    std::fill_n(cells_.data(), g.Cells() * kLanes, 0.0f);
+    std::fill_n(cells_.data(), g.Cells() * kPixels, 0.0f);
     ForEachGroup([&](unsigned members, const PixelBox& box) {
-      for (int i = 0; i < box.Area(); i += kSums) MultiplyPixels(i);
-      ForEachCell(members, box, [](float& cell, float product) { cell = product; });
+      for (int i = 0; i < box.Area(); i += kTargets) MultiplyTargets(i);
+      ForEachColumn(members, box,
+                    [](float* cells, float* products, int count) { Copy(cells, products, count); });
     });
   }
 
@@ -109,33 +111,29 @@ class Tile {
     }
   }
 
-  // Adds the first map's gradient to the features.
-  void AddFirstGradient(const float* gradient) {
+  void AddFirstGradient(const float* gradient, float* packed) {
     ForEachWeightedGroup(gradient, [&](int area) {
-      for (int c = 0; c < g.first.padded_channels; c += kGathered) GatherChannels(c, area);
+      for (int c = 0; c < g.first.padded_channels; c += 2 * kLanes) GatherChannels(c, area, packed);
     });
   }
 
   void AddSecondGradient(const float* gradient, int begin, int end, float* packed) {
     ForEachWeightedGroup(gradient, [&](int area) {
-      for (int c = begin; c < end; c += kLanes) ScatterChannels(c, area, packed);
+      for (int c = begin; c < end; c += 2 * kLanes) ScatterChannels(c, area, packed);
     });
   }
 
  private:
-  static constexpr int kGathered = kRegisters / 2;
-
-  int MaxBoxArea() const {
-    return kSums + std::min(g.rows + 1 + 2 * kGroupReach, g.first.height) *
-                       std::min(g.columns + 1 + 2 * kGroupReach, g.first.width);
+  static FLOWOPS_INLINE void Copy(float* to, const float* from, int count) {
+    ForEachVector(count, [&](int i, auto load, auto store) { store(to + i, load(from + i)); });
   }
 
   int BatchPixel(int lane) const { return n_ * g.first.pixels + pixels_[lane]; }
   int InFirst(int lane, int channel) const { return g.first.Offset(n_, pixels_[lane], channel); }
   int InCosts(int lane) const { return BatchPixel(lane) * g.PixelCosts() + level_costs_; }
-  float* Feature(int channel) { return features_.data() + int64_t{channel} * kLanes; }
-  float* Products(int pixel) { return products_.data() + pixel * kLanes; }
-  float* Cells(int lane) { return cells_.data() + lane * g.Cells(); }  // column by column
+  // A window's cells and a box's products are both stored column by column, like the costs.
+  float* Cells(int lane) { return cells_.data() + lane * g.Cells(); }
+  float* Products(int lane) { return products_.data() + lane * max_area_; }
 
   // Calls `body(lanes as bits, box)` for each group of windows, with the box's pixels in offsets_.
   template <class Body>
@@ -154,29 +152,27 @@ class Tile {
         members |= 1 << lane;
       }
       int* offset = offsets_.data();
-      for (int y = box.top; y < box.bottom; ++y) {
-        for (int x = box.left; x < box.right; ++x) *offset++ = level_.Pixel(y, x) * kChunkChannels;
+      for (int x = box.left; x < box.right; ++x) {
+        for (int y = box.top; y < box.bottom; ++y) *offset++ = level_.Pixel(y, x) * kChunkChannels;
       }
-      std::fill_n(offset, kSums, offset[-1]);
+      std::fill_n(offset, kTargets, offset[-1]);
       body(members, box);
       pending &= ~members;
     }
   }
 
-  // Calls `body(cell, its place among the products)` for the members' cells inside the level.
+  // Calls `body(cells, their products, count)` for each column of the members' windows.
   template <class Body>
-  void ForEachCell(unsigned members, const PixelBox& box, Body body) {
-    const int row_step = box.Width() * kLanes;
+  void ForEachColumn(unsigned members, const PixelBox& box, Body body) {
+    const int box_rows = box.bottom - box.top, pitch = pitch_;
     for (; members; members &= members - 1) {
       const int lane = __builtin_ctz(members);
       const PixelBox own = inside_[lane];
-      const int rows = own.bottom - own.top;
-      float* cell =
-          Cells(lane) + (own.left - windows_[lane].left) * pitch_ + own.top - windows_[lane].top;
-      float* product = Products((own.top - box.top) * box.Width() + own.left - box.left) + lane;
-      for (int x = own.left; x < own.right; ++x, cell += pitch_, product += kLanes) {
-#pragma GCC unroll 2
-        for (int y = 0; y < rows; ++y) body(cell[y], product[y * row_step]);
+      float* cells =
+          Cells(lane) + (own.left - windows_[lane].left) * pitch + own.top - windows_[lane].top;
+      float* products = Products(lane) + (own.left - box.left) * box_rows + own.top - box.top;
+      for (int x = own.left; x < own.right; ++x, cells += pitch, products += box_rows) {
+        body(cells, products, own.bottom - own.top);
       }
     }
   }
@@ -195,26 +191,33 @@ class Tile {
     }
   }
 
-  void MultiplyPixels(int begin) {
+  void MultiplyTargets(int begin) {
+    constexpr int kVectors = kPixels / kQuads;
     const int64_t plane = int64_t{g.second.pixels} * kChunkChannels;
-    const float* pixels[kSums];
-    FLOWOPS_UNROLL for (int i = 0; i < kSums; ++i) {
-      pixels[i] = second_ + g.second.Offset(n_, 0, 0) + offsets_[begin + i];
+    const float* targets[kTargets];
+    FLOWOPS_UNROLL for (int i = 0; i < kTargets; ++i) {
+      targets[i] = second_ + g.second.Offset(n_, 0, 0) + offsets_[begin + i];
     }
-    Vec sums[kSums] = {};
-    const float *feature = Feature(0), *end = Feature(g.first.channels);
-    for (; feature < end; feature += kChunkChannels * kLanes) {
-      FLOWOPS_UNROLL for (int c = 0; c < kChunkChannels; ++c) {
-        const Vec own = Load(feature + c * kLanes);
-        FLOWOPS_UNROLL for (int i = 0; i < kSums; ++i) sums[i] += own * pixels[i][c];
-      }
-      FLOWOPS_UNROLL for (int i = 0; i < kSums; ++i) {
-        pixels[i] += plane;
-        __builtin_prefetch(pixels[i] + plane);
-        asm("" : "+r"(pixels[i]));  // a shared index register would double the instructions
+    Vec sums[kVectors][kTargets] = {};
+    const float *own = features_.data(), *end = own + int64_t{g.first.channels} * kPixels;
+    for (int64_t at = 0; own < end; own += kChunkChannels * kPixels, at += plane) {
+      FLOWOPS_UNROLL for (int c = 0; c < kChunkChannels; c += 4) {
+        FLOWOPS_UNROLL for (int i = 0; i < kTargets; ++i) {
+          if (c == 0) __builtin_prefetch(targets[i] + at + 2 * plane);
+          const Vec target = RepeatQuad(targets[i] + at + c);
+          FLOWOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
+            sums[v][i] += target * Load(own + c * kPixels + v * kLanes);
+          }
+        }
       }
     }
-    FLOWOPS_UNROLL for (int i = 0; i < kSums; ++i) Store(Products(begin + i), sums[i]);
+    FLOWOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
+      FLOWOPS_UNROLL for (int i = 0; i < kTargets; i += 4) {
+        const Vec* four = sums[v] + i;
+        StoreQuads(Products(v * kQuads) + begin + i, max_area_,
+                   AddPairs(AddPairs(four[0], four[1]), AddPairs(four[2], four[3])));
+      }
+    }
   }
 
   // The transpose of the blend: fills one pixel's cells with their gradients.
@@ -257,75 +260,76 @@ class Tile {
   void ForEachWeightedGroup(const float* gradient, Body body) {
     for (int lane = 0; lane < lanes_; ++lane) Spread(lane, gradient + InCosts(lane));
     ForEachGroup([&](unsigned members, const PixelBox& box) {
-      std::fill_n(Products(0), (box.Area() + kSums) * kLanes, 0.0f);
-      ForEachCell(members, box, [](float cell, float& product) { product = cell; });
+      for (int lane = 0; lane < kPixels; ++lane) std::fill_n(Products(lane), box.Area(), 0.0f);
+      ForEachColumn(members, box,
+                    [](float* cells, float* products, int count) { Copy(products, cells, count); });
       body(box.Area());
     });
   }
 
-  void GatherChannels(int channel, int area) {
-    const int64_t plane_size = int64_t{g.second.pixels} * kChunkChannels;
-    const float *plane = second_ + g.second.Offset(n_, 0, channel), *weights = Products(0);
-    Vec sums[kGathered] = {};
+  // These two take two vectors of channels.
+  void GatherChannels(int channel, int area, float* packed) {
+    const float* planes[2] = {second_ + g.second.Offset(n_, 0, channel),
+                              second_ + g.second.Offset(n_, 0, channel + kLanes)};
+    const int64_t next_planes = int64_t{g.second.pixels} * std::max(2 * kLanes, kChunkChannels);
+    Vec sums[kPixels][2] = {};
     for (int i = 0; i < area; ++i) {
-      const float* pixel = plane + offsets_[i];
-      asm("" : "+r"(pixel));
-      __builtin_prefetch(pixel + plane_size);
-      const Vec weight = Load(weights + i * kLanes);
-      FLOWOPS_UNROLL for (int c = 0; c < kGathered; ++c) sums[c] += weight * pixel[c];
+      for (const float* plane : planes) __builtin_prefetch(plane + offsets_[i] + next_planes, 0, 2);
+      const Vec target[2] = {Load(planes[0] + offsets_[i]), Load(planes[1] + offsets_[i])};
+      FLOWOPS_UNROLL for (int k = 0; k < 2 * kPixels; ++k) {
+        sums[k / 2][k % 2] += Products(k / 2)[i] * target[k % 2];
+      }
     }
-    float* out = Feature(channel);
-    FLOWOPS_UNROLL for (int c = 0; c < kGathered; ++c) {
-      Store(out + c * kLanes, Load(out + c * kLanes) + sums[c]);
+    FLOWOPS_UNROLL for (int k = 0; k < 2 * kPixels; ++k) {
+      float* to = packed + InFirst(k / 2, channel + k % 2 * kLanes);
+      Store(to, Load(to) + sums[k / 2][k % 2]);
     }
   }
 
   void ScatterChannels(int channel, int area, float* packed) {
-    Vec own[kLanes];
-    FLOWOPS_UNROLL for (int i = 0; i < kLanes; ++i) own[i] = Load(first_ + InFirst(i, channel));
-    constexpr int kPixels = kLanes > 8 ? kSums : kSums / 2;
-    float* plane = packed + g.second.Offset(n_, 0, channel);
-    const float* weights = Products(0);
+    float* planes[2] = {packed + g.second.Offset(n_, 0, channel),
+                        packed + g.second.Offset(n_, 0, channel + kLanes)};
+    Vec own[kPixels][2];
+    const float* weights[kPixels];
+    FLOWOPS_UNROLL for (int k = 0; k < 2 * kPixels; ++k) {
+      own[k / 2][k % 2] = Load(first_ + InFirst(k / 2, channel + k % 2 * kLanes));
+      weights[k / 2] = Products(k / 2);
+    }
     const int* offsets = offsets_.data();
-    for (int begin = 0; begin < area; begin += kPixels, weights += kPixels * kLanes) {
-      Vec sums[kPixels] = {};
-      FLOWOPS_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
-        FLOWOPS_UNROLL for (int i = 0; i < kPixels; ++i) {
-          sums[i] += own[lane] * weights[i * kLanes + lane];
-        }
+    for (int i = 0; i < area; ++i) {
+      float* to[2] = {planes[0] + offsets[i], planes[1] + offsets[i]};
+      Vec sums[2] = {};
+      FLOWOPS_UNROLL for (int k = 0; k < 2 * kPixels; ++k) {
+        sums[k % 2] += weights[k / 2][i] * own[k / 2][k % 2];
       }
-      FLOWOPS_UNROLL for (int i = 0; i < kPixels; ++i) {
-        float* to = plane + offsets[begin + i];
-        Store(to, Load(to) + sums[i]);
-      }
+      Store(to[0], Load(to[0]) + sums[0]);
+      Store(to[1], Load(to[1]) + sums[1]);
     }
   }
 
   const LookupGeometry g;
   const float *first_, *second_, *coords_;
-  const int pitch_;
+  const int pitch_, max_area_;
   Floats features_, cells_, products_;
   std::vector<int> offsets_;
-  int n_, lanes_, pixels_[kLanes], level_costs_;
+  int n_, lanes_, pixels_[kPixels], level_costs_;
   Level level_;
-  LookupWindow windows_[kLanes];
-  PixelBox inside_[kLanes];  // the part of each window that lies in the level
+  LookupWindow windows_[kPixels];
+  PixelBox inside_[kPixels];  // the part of each window that lies in the level
 };
 
-// For each tile calls `start`, then `body` at each level, then `finish`.
-template <class Start, class Body, class Finish>
-void ForEachTile(const LookupGeometry& g, const CpuCall& call, Start start, Body body,
-                 Finish finish) {
+// For each tile calls `start`, then `body` at each level.
+template <class Start, class Body>
+void ForEachTile(const LookupGeometry& g, const CpuCall& call, Start start, Body body) {
   const auto run = [&](int64_t begin, int64_t end) {
     Tile tile(g, call);
     for (int index = begin; index < end; ++index) {
       tile.MoveTo(index);
-      (tile.*start)();
+      start(tile);
       for (int level = 0; level < g.second.levels; ++level) {
         tile.SelectLevel(level);
         body(tile);
       }
-      finish(tile);
     }
   };
   call.threads.ParallelFor(g.first.batch * TilesPerImage(g), CyclesPerTile(g), run);
@@ -337,21 +341,22 @@ void ForEachProduct(const LookupGeometry& g, const CpuCall& call, Body body) {
     tile.Multiply();
     body(tile);
   };
-  ForEachTile(g, call, &Tile::ReadFeatures, multiply, [](Tile&) {});
+  ForEachTile(g, call, [](Tile& tile) { tile.ReadFeatures(); }, multiply);
 }
 
 // A thread owns some channels of one level of one image, so the order of the sums is fixed.
 void SecondGradient(const LookupGeometry& g, const CpuCall& call) {
-  const int maps = g.second.batch * g.second.levels, chunks = g.second.Chunks();
-  const int slices = std::min(chunks, CeilDiv(2 * call.threads.count, maps));
+  const int maps = g.second.batch * g.second.levels,
+            runs = g.second.padded_channels / kChannelMultiple;
+  const int slices = std::min(runs, CeilDiv(2 * call.threads.count, maps));
   float* out = call.outputs[1].as();
   const auto run = [&](int64_t begin, int64_t end) {
     Tile tile(g, call);
     for (int task = begin; task < end; ++task) {
       const int slice = task % slices, n = task / slices % g.second.batch;
       const int index = task / slices / g.second.batch;
-      const int from = int64_t{chunks} * slice / slices * kChunkChannels;
-      const int to = int64_t{chunks} * (slice + 1) / slices * kChunkChannels;
+      const int from = int64_t{runs} * slice / slices * kChannelMultiple;
+      const int to = int64_t{runs} * (slice + 1) / slices * kChannelMultiple;
       const Level level = g.second.LevelAt(index);
       for (int c = from; c < to; c += kChunkChannels) {
         std::fill_n(out + g.second.Offset(n, level.start, c),
@@ -383,9 +388,10 @@ void RunCpu<kTarget>(const CorrelationLookupGrad& op, const CpuCall& call) {
   const LookupGeometry& g = op.geometry;
   const float* gradient = call.inputs[4].as();
   if (op.want_first) {
+    float* out = call.outputs[0].as();
     ForEachTile(
-        g, call, &Tile::ClearFeatures, [&](Tile& tile) { tile.AddFirstGradient(gradient); },
-        [&](Tile& tile) { tile.WriteFeatures(call.outputs[0].as()); });
+        g, call, [&](Tile& tile) { tile.Clear(out); },
+        [&](Tile& tile) { tile.AddFirstGradient(gradient, out); });
   }
   if (op.want_second) SecondGradient(g, call);
   if (op.want_coords) {
