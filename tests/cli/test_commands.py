@@ -8,7 +8,7 @@ import pytest
 from tests.external import external
 from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
 from tests.training import tiny
-from tf_flowops import io, models, viz
+from tf_flowops import interpolation, io, models, viz
 from tf_flowops.cli import main
 
 
@@ -58,6 +58,24 @@ def test_estimate_goes_through_a_folder_or_a_video(workspace):
     np.testing.assert_allclose(io.read_flow("a/2.npy")[0], expected, atol=1e-5)
     assert command("estimate", "clip.avi", "-m", "model.keras", "-o", "b", "-p", "b") == 0
     assert names(workspace / "b") == ["000000.flo", "000000.png", "000001.flo", "000001.png"]
+
+
+def test_interpolate_makes_one_frame_a_folder_or_a_video(workspace):
+    pair = ["clip/1.png", "clip/2.png"]
+    frames = [io.read_image(path)[None] for path in pair]
+    flows = [flow_between(*paths)[None] for paths in (pair, pair[::-1])]
+    expected = interpolation.interpolate(*frames, *flows, 0.25)[0]
+    assert command("interpolate", *pair, "-m", "model.keras", "-o", "a.png", "--time", 0.25) == 0
+    np.testing.assert_allclose(io.read_image("a.png"), expected, atol=0.005)
+
+    assert command("interpolate", "clip", "-m", "model.keras", "-o", "b", "--factor", 4) == 0
+    assert len(names(workspace / "b")) == 9
+    np.testing.assert_allclose(io.read_image("b/000001.png"), expected, atol=0.005)
+    np.testing.assert_array_equal(io.read_image("b/000004.png"), frames[1][0])
+
+    assert command("interpolate", "clip.avi", "-m", "model.keras", "-o", "c.mp4") == 0
+    assert [frame.shape for frame in io.read_video("c.mp4")] == [(20, 24, 3)] * 5
+    assert cv2.VideoCapture("c.mp4").get(cv2.CAP_PROP_FPS) == 20
 
 
 def test_show_draws_flow_or_its_error(workspace, capsys):
@@ -143,6 +161,11 @@ def test_train_fine_tunes(workspace, capsys, data_set):
         ("estimate clip -o out.flo", "needs two images"),
         ("estimate clip -p clip/pictures", "mixed with the frames"),
         ("estimate pairs.txt -o out", "not a video"),
+        ("interpolate clip -o out.png", "holds one frame"),
+        ("interpolate clip -o out.gif", "must be a folder, or end in"),
+        ("interpolate clip -o out --time 0.3", "--time is for one frame"),
+        ("interpolate clip.avi -o clip", "not empty"),
+        ("interpolate clip.avi -o clip.avi", "also an input"),
         ("show 0_a.png", "not KITTI flow"),
         ("show 0.flo --max-magnitude 0", "must be positive"),
         ("evaluate sintel clip", "looked for training/clean"),

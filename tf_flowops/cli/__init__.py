@@ -8,6 +8,7 @@ from tf_flowops.cli._demo import demo
 from tf_flowops.cli._estimate import estimate
 from tf_flowops.cli._evaluate import evaluate
 from tf_flowops.cli._info import info
+from tf_flowops.cli._interpolate import interpolate
 from tf_flowops.cli._show import show
 from tf_flowops.cli._train import train
 from tf_flowops.extras import MissingExtraError
@@ -24,6 +25,7 @@ app = typer.Typer(
 app.command()(estimate)
 app.command()(evaluate)
 app.command()(show)
+app.command()(interpolate)
 app.command()(train)
 app.command()(demo)
 app.command()(info)
