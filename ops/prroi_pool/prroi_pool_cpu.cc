@@ -1,7 +1,7 @@
 // Vectors span channels. A thread owns boxes, or rows of the map for the features' gradient.
 #include <algorithm>
 
-#include "common/simd.h"
+#include "common/simd_blocks.h"
 #include "prroi_pool/prroi_pool.h"
 
 namespace flowops {
@@ -9,23 +9,6 @@ namespace FLOWOPS_TARGET {
 namespace {
 
 constexpr int kTypicalTaps = 16;
-
-// Calls `body(channel, vectors, load, store)` for blocks of several vectors, then for single ones.
-template <class Body>
-FLOWOPS_INLINE void ForEachBlock(int channels, Body body) {
-  constexpr int kVectors = 4;
-  int first = 0;
-  for (; channels - first >= kVectors * kLanes; first += kVectors * kLanes) {
-    body(first, std::integral_constant<int, kVectors>{}, Load<Vec>, Store<Vec>);
-  }
-  for (; first < channels; first += kLanes) {
-    const int count = std::min(kLanes, channels - first);
-    body(
-        first, std::integral_constant<int, 1>{},
-        [count](const float* from) { return LoadFirst(from, count); },
-        [count](float* to, Vec value) { StoreFirst(to, value, count); });
-  }
-}
 
 // The taps of all bins along one axis of a box.
 class AxisTaps {
@@ -109,11 +92,10 @@ void PoolBin(const Window window, float* out) {
       const float* pixel = window.features + y * window.row_size + c;
       for (int x = 0; x < window.x.count; ++x, pixel += window.channels) {
         const float weight = window.y.taps[y].weight * window.x.taps[x].weight;
-        FLOWOPS_UNROLL for (int v = 0; v < vectors; ++v) sums[v] +=
-            weight * load(pixel + v * kLanes);
+        for (int v = 0; v < vectors; ++v) sums[v] += weight * load(pixel + v * kLanes);
       }
     }
-    FLOWOPS_UNROLL for (int v = 0; v < vectors; ++v) store(out + c + v * kLanes, sums[v]);
+    for (int v = 0; v < vectors; ++v) store(out + c + v * kLanes, sums[v]);
   });
 }
 
@@ -127,7 +109,7 @@ void AddCornerGradients(const PoolGeometry& pool, const Window window, const flo
       Vec product{};
       ForEachBlock(window.channels, [&](int c, auto vectors, auto load, auto) {
         Vec block = load(pixel + c) * load(gradient + c);
-        FLOWOPS_UNROLL for (int v = 1; v < vectors; ++v) {
+        for (int v = 1; v < vectors; ++v) {
           block += load(pixel + c + v * kLanes) * load(gradient + c + v * kLanes);
         }
         product += block;
@@ -156,14 +138,14 @@ void AddToRow(const PoolGeometry& pool, const AxisTaps& columns, int rows, const
     ForEachBlock(channels, [&](int c, auto vectors, auto load, auto store) {
       Vec sums[vectors] = {};
       for (int row = 0; row < rows; ++row) {
-        FLOWOPS_UNROLL for (int v = 0; v < vectors; ++v) {
+        for (int v = 0; v < vectors; ++v) {
           sums[v] += weights[row] * load(gradient + row * row_size + c + v * kLanes);
         }
       }
       float* pixel = out + bin.first * channels + c;
       for (int x = 0; x < bin.count; ++x, pixel += channels) {
         const float weight = bin.taps[x].weight;
-        FLOWOPS_UNROLL for (int v = 0; v < vectors; ++v) {
+        for (int v = 0; v < vectors; ++v) {
           store(pixel + v * kLanes, load(pixel + v * kLanes) + weight * sums[v]);
         }
       }

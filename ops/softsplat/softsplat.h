@@ -21,7 +21,8 @@ struct SplatGrid {
   int batch, height, width, channels;
 };
 
-constexpr int kSplatCounters = 2;
+constexpr int kSplatCounters = 2;  // in the GPU's scratch
+constexpr int kFewChannels = 3;    // up to which the CPU's scratch holds sums, not lists of taps
 
 // (image, flow, metric or an empty tensor) -> the splatted image, and each pixel's SplatTotal
 struct Softsplat : Description {
@@ -50,7 +51,9 @@ struct Softsplat : Description {
   static int FirstAxisSource(int) { return 0; }
 
   int64_t ScratchBytes(Device device, DType) const {
-    if (device == Device::kCpu || image.elements() == 0) return 0;
+    if (image.elements() == 0) return 0;
+    if (device == Device::kCpu)
+      return int64_t{grid.Pixels()} * (grid.channels <= kFewChannels ? 16 : 40);
     return (kSplatCounters + grid.Cells() + 2 * int64_t{grid.Pixels()}) * sizeof(int);
   }
 

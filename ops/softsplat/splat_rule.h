@@ -79,7 +79,8 @@ struct SplatRule {
   };
 
   FLOWOPS_INLINE Divisor DivisorOf(SplatTotal total) const {
-    const float epsilon = 1e-7f * Exp(-total.largest > 88 ? 88 : -total.largest);
+    float epsilon = 0;
+    if (adds | clips) epsilon = 1e-7f * Exp(-total.largest > 88 ? 88 : -total.largest);
     const bool clipped = clips & (total.weight < epsilon);
     const bool fixed = (has_holes & IsHole(total.weight)) | !normalises;
     const float value = clipped ? epsilon : total.weight + adds * epsilon;
