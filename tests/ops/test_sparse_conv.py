@@ -261,6 +261,7 @@ def test_bad_csr_raises_on_the_cpu_and_gives_nan_on_a_gpu(
         (lambda: SparseKernel([1.0], [0, 1], [0.5], (1, 1, 1, 1)), "columns must hold integers"),
         (lambda: SparseKernel([1.0], [0, 1], [0], (1, 1, 1, 2)).to_dense(), r"row_starts .*\[3\]"),
         (lambda: SparseKernel([1.0], [0, 1], [0], (300, 1, 1, 1)), "height .* 256, got 300"),
+        (tf.function(lambda: sparse((1, 1, 2, 2), 1).values, jit_compile=True), "outside .* XLA"),
         (lambda: layers.SparseConv2D(4, 3, sparsity=90), "sparsity must .* got 90"),
         (lambda: layers.SparseConv2D(4, 3, algorithm="fast"), "algorithm must .* got 'fast'"),
         (lambda: layers.SparseConv2D(4, 3, groups=2)(normal(1, 4, 4, 3)), "multiple of groups=2"),
@@ -304,6 +305,12 @@ def test_layer_takes_channels_first_and_mixed_precision(device):
     assert (got.dtype, mixed.values.dtype) == (tf.bfloat16, "float32")
     assert_close(tf.transpose(got, [0, 2, 3, 1]), plain(image), 2e-2)
     assert all(weight.dtype != "int32" for weight in mixed.weights)
+
+
+@with_and_without_xla
+def test_layer_builds_inside_a_traced_function(xla):
+    layer, image = layers.SparseConv2D(2, 1, sparsity=0.5, algorithm="sparse"), normal(1, 2, 2, 3)
+    assert_close(tf.function(layer, jit_compile=xla, autograph=False)(image), layer(image))
 
 
 def test_layer_regularizes_and_constrains_the_dense_kernel(device):

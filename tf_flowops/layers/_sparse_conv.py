@@ -14,6 +14,7 @@ from tf_flowops._arguments import Spatial, TensorLike, choice, floats, integer, 
 from tf_flowops.functional import SparseKernel, sparse_conv2d
 from tf_flowops.functional._sparse_kernel import stored_part
 from tf_flowops.layers._base import FlowLayer, register
+from tf_flowops.reference._sparse_conv import dense_kernel
 
 ALGORITHMS = ("auto", "sparse", "dense")
 
@@ -61,6 +62,7 @@ class SparseConv2D(FlowLayer):
         sparsity: The fraction of the kernel that is dropped.
         algorithm: `"sparse"` calls `tf_flowops.sparse_conv2d`. `"dense"` fills in the zeros and
             calls TensorFlow's convolution. `"auto"` picks by density and the weights' device.
+        reference_ops: Whether to use plain TensorFlow, so that an export runs without this package.
     """
 
     def __init__(
@@ -84,6 +86,7 @@ class SparseConv2D(FlowLayer):
         *,
         sparsity: float = 0.9,
         algorithm: str = "auto",
+        reference_ops: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__({}, activity_regularizer=activity_regularizer, **kwargs)
@@ -108,6 +111,7 @@ class SparseConv2D(FlowLayer):
         self.bias_constraint = keras.constraints.get(bias_constraint)
         self.sparsity = check_sparsity(sparsity)
         self.algorithm = choice("algorithm", algorithm, ALGORITHMS)
+        self.reference_ops = reference_ops
         self.input_spec = keras.InputSpec(ndim=4)
         if self.filters % self.groups:
             raise ValueError(f"groups must divide the {filters} filters, got {groups}")
@@ -118,14 +122,14 @@ class SparseConv2D(FlowLayer):
 
     @classmethod
     def from_conv2d(
-        cls, layer: keras.layers.Conv2D, sparsity: float, algorithm: str = "auto"
+        cls, layer: keras.layers.Conv2D, sparsity: float, **changes: Any
     ) -> "SparseConv2D":
-        """A pruned copy of a built `Conv2D` or `SparseConv2D`, with the same name and options."""
+        """A pruned copy of a built `Conv2D` or `SparseConv2D`, with `changes` to its arguments."""
         if not layer.built:
             raise ValueError(f"build layer {layer.name!r} before pruning it")
         options = {name: getattr(layer, name) for name in (*_PLAIN_OPTIONS, *_SERIALIZERS)}
         options.update(name=layer.name, dtype=layer.dtype_policy, trainable=layer.trainable)
-        copy, kernel = cls(**options, sparsity=sparsity, algorithm=algorithm), layer.kernel
+        copy, kernel = cls(**{**options, **changes}, sparsity=sparsity), layer.kernel
         shape = [None, None, None]
         shape.insert(copy._channel_axis(), kernel.shape[2] * layer.groups)
         copy.build(tuple(shape))
@@ -137,7 +141,7 @@ class SparseConv2D(FlowLayer):
     def get_config(self) -> dict[str, Any]:
         plain = {name: getattr(self, name) for name in _PLAIN_OPTIONS}
         objects = {name: kind.serialize(getattr(self, name)) for name, kind in _SERIALIZERS.items()}
-        own = {"sparsity": self.sparsity, "algorithm": self.algorithm}
+        own = {name: getattr(self, name) for name in ("sparsity", "algorithm", "reference_ops")}
         return {**super().get_config(), **plain, **objects, **own}
 
     def build(self, input_shape: Any) -> None:
@@ -153,6 +157,7 @@ class SparseConv2D(FlowLayer):
         stored = max(1, round(math.prod(self.kernel_shape) * (1 - self.sparsity)))
         with tf.init_scope():
             first = _largest(self.kernel_initializer(self.kernel_shape, "float32"), stored)
+            values, row_starts, columns = first.values, first.row_starts, first.columns
 
         def add(name: str, value: tf.Tensor, dtype: str, **options: Any) -> keras.Variable:
             return self.add_weight(
@@ -164,7 +169,7 @@ class SparseConv2D(FlowLayer):
                 **options,
             )
 
-        self.values = add("values", first.values, self.variable_dtype)
+        self.values = add("values", values, self.variable_dtype)
         self.bias = None
         if self.use_bias:
             self.bias = self.add_weight(
@@ -176,8 +181,8 @@ class SparseConv2D(FlowLayer):
                 autocast=False,
             )
         # An int32 variable cannot live on a GPU.
-        self.row_starts = add("row_starts", first.row_starts, "uint32", trainable=False)
-        self.columns = add("columns", first.columns, "uint32", trainable=False)
+        self.row_starts = add("row_starts", row_starts, "uint32", trainable=False)
+        self.columns = add("columns", columns, "uint32", trainable=False)
         if self.kernel_regularizer:
             self.values.regularizer = _OnValues(self._regularize)
         if self.kernel_constraint:
@@ -190,6 +195,8 @@ class SparseConv2D(FlowLayer):
     @property
     def kernel(self) -> tf.Tensor:
         """The dense form, as `Conv2D` holds it."""
+        if self.reference_ops:
+            return dense_kernel(self.sparse_kernel, tf.float32)
         return self.sparse_kernel.to_dense()
 
     def set_kernel(self, kernel: TensorLike) -> None:
@@ -220,6 +227,8 @@ class SparseConv2D(FlowLayer):
         return 1 if self.data_format == "channels_first" else 3
 
     def _is_sparse(self) -> bool:
+        if self.reference_ops:
+            return False
         if self.algorithm != "auto":
             return self.algorithm == "sparse"
         density = self.values.shape[0] / math.prod(self.kernel_shape)

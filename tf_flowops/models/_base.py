@@ -9,7 +9,7 @@ from tf_flowops import _library, layers, losses, metrics, reference
 from tf_flowops._fields import known_flow, size_of
 from tf_flowops.layers._base import OpLayer
 from tf_flowops.losses._base import FlowLoss
-from tf_flowops.models import _replicas
+from tf_flowops.models import _pruned_layers, _replicas
 from tf_flowops.models._framing import Framing, stack_frames
 
 FRAMES_SHAPE = [(None, None, None, 3)] * 2
@@ -65,12 +65,22 @@ class FlowModel(keras.Model):
         copy.set_weights(self.get_weights())
         return copy
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FlowModel":
+        arguments = dict(config)
+        pruned = arguments.pop("pruned_layers", {})
+        model = cls(**arguments)
+        _pruned_layers.restore(model, pruned)
+        return model
+
     def get_config(self) -> dict[str, Any]:
+        pruned = _pruned_layers.describe(self)
         return {
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
             "reference_ops": self.reference_ops,
+            **({"pruned_layers": pruned} if pruned else {}),
         }
 
     def build(self, input_shape: Any) -> None:

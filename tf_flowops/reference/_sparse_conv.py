@@ -25,7 +25,7 @@ def sparse_conv2d(
     steps = window(strides, padding, dilations)
     sides = list(zip(steps.padding_before, steps.padding_after, strict=True))
     pixels = tf.pad(pixels, [(0, 0), *sides, (0, 0)])
-    weights = _dilate(_dense(kernel, pixels.dtype), steps.dilations)
+    weights = _dilate(dense_kernel(kernel, pixels.dtype), steps.dilations)
 
     # TensorFlow's CPU gradients take neither groups nor dilations.
     parts = zip(tf.split(pixels, groups, 3), tf.split(weights, groups, 3), strict=True)
@@ -36,7 +36,7 @@ def sparse_conv2d(
     return tf.cast(tf.nn.relu(output) if relu else output, image.dtype)
 
 
-def _dense(kernel: SparseKernel, dtype: tf.DType) -> tf.Tensor:
+def dense_kernel(kernel: SparseKernel, dtype: tf.DType) -> tf.Tensor:
     height, width, channels, filters = kernel.shape
     values = tf.cast(floats("values", kernel.values), dtype)
     rows = tf.searchsorted(kernel.row_starts[1:], tf.range(sizes(values, 1)[0]), side="right")
