@@ -61,7 +61,7 @@ def layer_row(shape: Shape, percent: int, xla: bool = False) -> Row:
     @functools.cache
     def layers(dtype: tf.DType) -> list[Callable[..., tf.Tensor]]:
         policy = "float32" if dtype == tf.float32 else f"mixed_{dtype.name}"
-        options = {"padding": "same", "activation": "relu", "dtype": policy}
+        options: dict[str, Any] = {"padding": "same", "activation": "relu", "dtype": policy}
         pruned = tf_flowops.layers.SparseConv2D(shape[3], 3, sparsity=percent / 100, **options)
         dense = keras.layers.Conv2D(shape[3], 3, **options)
         pruned.build(shape)

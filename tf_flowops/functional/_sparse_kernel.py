@@ -51,7 +51,7 @@ class SparseKernel:
     @classmethod
     def from_mask(cls, kernel: TensorLike, mask: TensorLike) -> "SparseKernel":
         """Stores the weights, zeros included, where a boolean mask of the same shape is true."""
-        if tf.__internal__.get_enclosing_xla_context():
+        if not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context():
             raise ValueError(
                 "make a SparseKernel outside the function that XLA compiles, which must know how "
                 "many weights it stores; inside, use with_values"
