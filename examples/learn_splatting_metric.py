@@ -25,7 +25,7 @@ def scene(rng: np.random.Generator) -> list[np.ndarray]:
             np.roll(picture, time * speeds[layer], axis=(1, 0))
             for picture, layer in ((textures[0], 0), (textures[1], 1), (square, 1))
         )
-        return np.where(inside, front, back), np.where(inside, *speeds[::-1]).astype(np.float32)
+        return np.where(inside, front, back), np.where(inside, speeds[1], speeds[0]).astype("f")
 
     (first, forward), (middle, _), (second, backward) = map(at, (-1, 0, 1))
     return [first, second, 2 * forward, -2 * backward, middle]

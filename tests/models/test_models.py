@@ -97,6 +97,15 @@ def test_keras_file_restores_the_model(name, tmp_path):
     np.testing.assert_allclose(loaded(frames), shared(name)(frames), atol=1e-4)
 
 
+def test_a_fresh_portable_model_exports_for_any_size(tmp_path):
+    model = shared("raft-small").clone(reference_ops=True, iterations=1)
+    model.export(tmp_path, verbose=False)
+    assert b"FlowOps" not in (tmp_path / "saved_model.pb").read_bytes()
+    frames = list(shifted_pairs(20, 30)[0])
+    loaded = tf.saved_model.load(tmp_path)
+    np.testing.assert_allclose(loaded.serve(frames), model(frames), atol=1e-4)
+
+
 def test_a_model_is_a_layer_of_a_functional_model():
     inputs = [keras.Input((None, 30, 3)), keras.Input((None, 30, 3))]
     outer = keras.Model(inputs, shared("raft-small")(inputs, iterations=1))

@@ -18,7 +18,7 @@ def frame_rate(path: Path) -> float:
 
 
 def write_video(path: Path, frames: Iterator[np.ndarray], rate: float) -> None:
-    """Writes RGB frames in [0, 1] atomically. Codecs need even sides, so an odd edge is repeated."""
+    """Writes RGB frames in [0, 1] atomically. An odd side gains a pixel, as codecs require."""
     cv2 = import_tool("cv2", "Writing a video")
     first = next(frames)
     height, width, _ = first.shape

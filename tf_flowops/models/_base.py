@@ -84,7 +84,8 @@ class FlowModel(keras.Model):
         }
 
     def build(self, input_shape: Any) -> None:
-        """The constructor has made the weights."""
+        """The constructor has made the weights, so `export` need not wait for a first call."""
+        self._called = True
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
         return (*input_shape[0][:3], 2)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -102,8 +103,12 @@ class _Run:
         state = self.cluster.from_chief(state)
         self._restore(state)
         if self.step < self.recipe.steps:
-            batches = self._warm_up(state)
             hidden = not (progress and self.cluster.is_chief)
+            if not hidden:
+                print(
+                    f"Starting at step {self.step}. Compiling may take a minute.", file=sys.stderr
+                )
+            batches = self._warm_up(state)
             with tqdm(
                 total=self.recipe.steps, initial=self.step, unit="step", disable=hidden
             ) as bar:
