@@ -21,7 +21,8 @@ int64_t CyclesPerTile(const LookupGeometry& g) {
   return int64_t{g.second.levels} * g.Cells() * (g.first.padded_channels + 16);
 }
 
-// One thread's view of a tile at a level, and the memory that it works in.
+// One thread's view of a tile at a level, and the memory that it works in. The tile's pixels fill
+// its first slots; at the edge of the map the rest repeat the first, and are given no weight.
 class Tile {
  public:
   Tile(const LookupGeometry& geometry, const CpuCall& call)
@@ -40,22 +41,22 @@ class Tile {
   void MoveTo(int index) {
     const int across = CeilDiv(g.first.width, kTileColumns), within = index % TilesPerImage(g);
     n_ = index / TilesPerImage(g);
-    lanes_ = 0;
-    for (int lane = 0; lane < kPixels; ++lane) {
-      const int y = within / across * kTileRows + lane / kTileColumns;
-      const int x = within % across * kTileColumns + lane % kTileColumns;
-      if (y < g.first.height && x < g.first.width) pixels_[lanes_++] = y * g.first.width + x;
+    slots_ = 0;
+    for (int slot = 0; slot < kPixels; ++slot) {
+      const int y = within / across * kTileRows + slot / kTileColumns;
+      const int x = within % across * kTileColumns + slot % kTileColumns;
+      if (y < g.first.height && x < g.first.width) pixels_[slots_++] = y * g.first.width + x;
     }
-    std::fill(pixels_ + lanes_, pixels_ + kPixels, pixels_[0]);
+    std::fill(pixels_ + slots_, pixels_ + kPixels, pixels_[0]);
   }
 
   void SelectLevel(int index) {
     level_ = g.second.LevelAt(index);
     level_costs_ = index * g.LevelCosts();
-    for (int lane = 0; lane < lanes_; ++lane) {
-      const float* xy = coords_ + 2 * BatchPixel(lane);
-      windows_[lane] = g.WindowAt(level_, xy[0], xy[1]);
-      inside_[lane] = g.Clip(level_, windows_[lane].top, windows_[lane].left);
+    for (int slot = 0; slot < slots_; ++slot) {
+      const float* xy = coords_ + 2 * BatchPixel(slot);
+      windows_[slot] = g.WindowAt(level_, xy[0], xy[1]);
+      inside_[slot] = g.Clip(level_, windows_[slot].top, windows_[slot].left);
     }
   }
 
@@ -63,10 +64,10 @@ class Tile {
   void ReadFeatures() {
     float* to = features_.data();
     for (int c = 0; c < g.first.padded_channels; c += kChunkChannels) {
-      for (int lane = 0; lane < kPixels; ++lane) {
-        const float* from = first_ + InFirst(lane, c);
+      for (int slot = 0; slot < kPixels; ++slot) {
+        const float* from = first_ + InFirst(slot, c);
         FLOWOPS_UNROLL for (int i = 0; i < kChunkChannels; i += 4) {
-          Store(to + (c + i) * kPixels + 4 * lane, Load<Quad>(from + i));
+          Store(to + (c + i) * kPixels + 4 * slot, Load<Quad>(from + i));
         }
       }
     }
@@ -74,7 +75,7 @@ class Tile {
 
   void Clear(float* packed) const {
     for (int c = 0; c < g.first.padded_channels; c += kLanes) {
-      for (int lane = 0; lane < lanes_; ++lane) Store(packed + InFirst(lane, c), Vec{});
+      for (int slot = 0; slot < slots_; ++slot) Store(packed + InFirst(slot, c), Vec{});
     }
   }
 
@@ -89,25 +90,25 @@ class Tile {
   }
 
   void WriteCosts(float* costs) {
-    for (int lane = 0; lane < lanes_; ++lane) {
-      const float fx = windows_[lane].fraction_x, fy = windows_[lane].fraction_y, scale = g.scale;
-      float* out = costs + InCosts(lane);
-      ForEachCost(lane, [&](int cost, const Vec(&taps)[4], auto, auto store) {
+    for (int slot = 0; slot < slots_; ++slot) {
+      const float fx = windows_[slot].fraction_x, fy = windows_[slot].fraction_y, scale = g.scale;
+      float* out = costs + InCosts(slot);
+      ForEachCost(slot, [&](int cost, const Vec(&taps)[4], auto, auto store) {
         store(out + cost, scale * Blend(taps, fx, fy));
       });
     }
   }
 
   void AddCoordsGradient(const float* gradient, float* out) {
-    for (int lane = 0; lane < lanes_; ++lane) {
+    for (int slot = 0; slot < slots_; ++slot) {
       Vec along_x{}, along_y{};
-      ForEachCost(lane, [&](int cost, const Vec(&taps)[4], auto load, auto) {
-        const Vec incoming = load(gradient + InCosts(lane) + cost);
-        along_x += incoming * SlopeX(taps, windows_[lane].fraction_y);
-        along_y += incoming * SlopeY(taps, windows_[lane].fraction_x);
+      ForEachCost(slot, [&](int cost, const Vec(&taps)[4], auto load, auto) {
+        const Vec incoming = load(gradient + InCosts(slot) + cost);
+        along_x += incoming * SlopeX(taps, windows_[slot].fraction_y);
+        along_y += incoming * SlopeY(taps, windows_[slot].fraction_x);
       });
-      out[2 * BatchPixel(lane)] += g.scale * LevelScale(level_.shift_x) * Sum(along_x);
-      out[2 * BatchPixel(lane) + 1] += g.scale * LevelScale(level_.shift_y) * Sum(along_y);
+      out[2 * BatchPixel(slot)] += g.scale * LevelScale(level_.shift_x) * Sum(along_x);
+      out[2 * BatchPixel(slot) + 1] += g.scale * LevelScale(level_.shift_y) * Sum(along_y);
     }
   }
 
@@ -128,28 +129,29 @@ class Tile {
     ForEachVector(count, [&](int i, auto load, auto store) { store(to + i, load(from + i)); });
   }
 
-  int BatchPixel(int lane) const { return n_ * g.first.pixels + pixels_[lane]; }
-  int InFirst(int lane, int channel) const { return g.first.Offset(n_, pixels_[lane], channel); }
-  int InCosts(int lane) const { return BatchPixel(lane) * g.PixelCosts() + level_costs_; }
+  int BatchPixel(int slot) const { return n_ * g.first.pixels + pixels_[slot]; }
+  int InFirst(int slot, int channel) const { return g.first.Offset(n_, pixels_[slot], channel); }
+  int InCosts(int slot) const { return BatchPixel(slot) * g.PixelCosts() + level_costs_; }
   // A window's cells and a box's products are both stored column by column, like the costs.
-  float* Cells(int lane) { return cells_.data() + lane * g.Cells(); }
-  float* Products(int lane) { return products_.data() + lane * max_area_; }
+  float* Cells(int slot) { return cells_.data() + slot * g.Cells(); }
+  float* Products(int slot) { return products_.data() + slot * max_area_; }
 
-  // Calls `body(lanes as bits, box)` for each group of windows, with the box's pixels in offsets_.
+  // Calls `body(members as bits, box)` for each group of windows, with the box's pixels in
+  // offsets_.
   template <class Body>
   void ForEachGroup(Body body) {
     unsigned pending = 0;
-    for (int lane = 0; lane < lanes_; ++lane) pending |= !inside_[lane].IsEmpty() << lane;
+    for (int slot = 0; slot < slots_; ++slot) pending |= !inside_[slot].IsEmpty() << slot;
     while (pending) {
       const int leader = __builtin_ctz(pending);
       unsigned members = 0;
       PixelBox box = inside_[leader];
       for (unsigned rest = pending; rest; rest &= rest - 1) {
-        const int lane = __builtin_ctz(rest);
-        const LookupWindow &own = windows_[lane], &lead = windows_[leader];
+        const int slot = __builtin_ctz(rest);
+        const LookupWindow &own = windows_[slot], &lead = windows_[leader];
         if (!InOneGroup(own.top - lead.top, own.left - lead.left)) continue;
-        box = box.Around(inside_[lane]);
-        members |= 1 << lane;
+        box = box.Around(inside_[slot]);
+        members |= 1 << slot;
       }
       int* offset = offsets_.data();
       for (int x = box.left; x < box.right; ++x) {
@@ -166,11 +168,11 @@ class Tile {
   void ForEachColumn(unsigned members, const PixelBox& box, Body body) {
     const int box_rows = box.bottom - box.top, pitch = pitch_;
     for (; members; members &= members - 1) {
-      const int lane = __builtin_ctz(members);
-      const PixelBox own = inside_[lane];
+      const int slot = __builtin_ctz(members);
+      const PixelBox own = inside_[slot];
       float* cells =
-          Cells(lane) + (own.left - windows_[lane].left) * pitch + own.top - windows_[lane].top;
-      float* products = Products(lane) + (own.left - box.left) * box_rows + own.top - box.top;
+          Cells(slot) + (own.left - windows_[slot].left) * pitch + own.top - windows_[slot].top;
+      float* products = Products(slot) + (own.left - box.left) * box_rows + own.top - box.top;
       for (int x = own.left; x < own.right; ++x, cells += pitch, products += box_rows) {
         body(cells, products, own.bottom - own.top);
       }
@@ -179,9 +181,9 @@ class Tile {
 
   // Calls `body(cost, taps, load, store)` for each vector of one pixel's costs at this level.
   template <class Body>
-  FLOWOPS_INLINE void ForEachCost(int lane, Body body) {
+  FLOWOPS_INLINE void ForEachCost(int slot, Body body) {
     const int rows = g.rows, pitch = pitch_;
-    const float* cells = Cells(lane);
+    const float* cells = Cells(slot);
     for (int x = 0, columns = g.columns; x < columns; ++x, cells += pitch) {
       ForEachVector(rows, [&](int y, auto load, auto store) {
         const Vec taps[4] = {load(cells + y), load(cells + y + pitch), load(cells + y + 1),
@@ -221,10 +223,10 @@ class Tile {
   }
 
   // The transpose of the blend: fills one pixel's cells with their gradients.
-  void Spread(int lane, const float* incoming) {
-    const float fx = windows_[lane].fraction_x, fy = windows_[lane].fraction_y, scale = g.scale;
+  void Spread(int slot, const float* incoming) {
+    const float fx = windows_[slot].fraction_x, fy = windows_[slot].fraction_y, scale = g.scale;
     const int rows = g.rows, columns = g.columns;
-    float* cells = Cells(lane);
+    float* cells = Cells(slot);
     for (int y = 0; y <= rows; y += kLanes) {
       const int count = std::min(rows + 1 - y, kLanes);
       Vec previous{};
@@ -258,9 +260,9 @@ class Tile {
   // Calls `body(the box's area)` for each group, with the gradients of its products in place.
   template <class Body>
   void ForEachWeightedGroup(const float* gradient, Body body) {
-    for (int lane = 0; lane < lanes_; ++lane) Spread(lane, gradient + InCosts(lane));
+    for (int slot = 0; slot < slots_; ++slot) Spread(slot, gradient + InCosts(slot));
     ForEachGroup([&](unsigned members, const PixelBox& box) {
-      for (int lane = 0; lane < kPixels; ++lane) std::fill_n(Products(lane), box.Area(), 0.0f);
+      for (int slot = 0; slot < kPixels; ++slot) std::fill_n(Products(slot), box.Area(), 0.0f);
       ForEachColumn(members, box,
                     [](float* cells, float* products, int count) { Copy(products, cells, count); });
       body(box.Area());
@@ -312,7 +314,7 @@ class Tile {
   const int pitch_, max_area_;
   Floats features_, cells_, products_;
   std::vector<int> offsets_;
-  int n_, lanes_, pixels_[kPixels], level_costs_;
+  int n_, slots_, pixels_[kPixels], level_costs_;
   Level level_;
   LookupWindow windows_[kPixels];
   PixelBox inside_[kPixels];  // the part of each window that lies in the level
