@@ -72,18 +72,14 @@ struct BoxAxis {
     return {start + bin * step, start + (bin + 1) * step, axis.size};
   }
 
-  // Whether the box gives weight to any of `count` pixels from `first` on.
-  FLOWOPS_INLINE bool Touches(int first, int count, const PoolAxis& axis) const {
-    return start < first + count && start + axis.bins * step > first - 1;
-  }
-
-  // The bins that give weight to a pixel. `inverse_step` is 1 / step.
-  FLOWOPS_INLINE Span BinsOver(int pixel, double inverse_step, const PoolAxis& axis) const {
+  // The bins that give weight to any of `count` pixels from `first` on.
+  FLOWOPS_INLINE Span BinsOver(int first, int count, const PoolAxis& axis) const {
+    if (start >= first + count || start + axis.bins * step <= first - 1) return {0, 0};
     const auto bin_at = [&](int position) {
-      const double bin = (position - start) * inverse_step;
+      const double bin = (position - start) / step;
       return bin < 0 ? -1 : bin < axis.bins ? static_cast<int>(bin) : axis.bins;
     };
-    return SpanWithin(bin_at(pixel - 1), bin_at(pixel + 1), axis.bins);
+    return SpanWithin(bin_at(first - 1), bin_at(first + count), axis.bins);
   }
 
   double start, step;  // in pixels of the map

@@ -1,15 +1,14 @@
-// Every pass is a gather by a warp: for one bin, or for one pixel of the features' gradient.
-// Its lanes first find the weights of one tap each, and then take turns to share them while
-// they span the channels.
+// A warp owns a bin, for the output and for the corners' gradient. Its lanes first find the weights
+// of one pixel each, and then take turns to share them while they span the channels.
 #include "prroi_pool/prroi_pool.h"
 
 #include "common/cuda.h"
+#include "prroi_pool/features_gradient.h"
 
 namespace flowops {
 namespace {
 
 constexpr int kTapsAtOnce = 4;
-constexpr int kTileWidth = 4, kTileHeight = kBlockThreads / kWarp / kTileWidth;
 
 // A lane's channels in the pass that starts at `first`.
 template <class T, int N>
@@ -181,61 +180,6 @@ __global__ void CornersKernel(PoolGeometry pool,
   if (lane < kRoiColumns) rois_gradient[box * kRoiColumns + lane] = own;
 }
 
-// A box that touches a block's tile.
-struct Candidate {
-  BoxAxis x, y;
-  double inverse_step_x, inverse_step_y;
-};
-
-// A block owns a tile of pixels. Its threads test one box each, and its warps visit those that
-// passed, in order.
-template <class T, int N>
-__global__ void __launch_bounds__(kBlockThreads, 3)
-    FeaturesKernel(PoolGeometry pool, const float* __restrict__ rois,
-                   const T* __restrict__ gradient, T* __restrict__ features_gradient) {
-  __shared__ Candidate candidates[kBlockThreads];
-  __shared__ unsigned passed[kBlockThreads / kWarp];
-  unsigned image = blockIdx.x;
-  const int left = TakeCoordinate(image, CeilDiv(pool.x.size, kTileWidth)) * kTileWidth;
-  const int top = TakeCoordinate(image, CeilDiv(pool.y.size, kTileHeight)) * kTileHeight;
-  const int warp = threadIdx.x / kWarp, x = left + warp % kTileWidth, y = top + warp / kTileWidth;
-
-  for (Channels<T, N> channels{0, static_cast<unsigned>(pool.channels)};
-       channels.first < channels.count; channels.first += channels.kPerPass) {
-    typename Channels<T, N>::Values sums{};
-    for (int first = 0; first < pool.boxes; first += kBlockThreads) {
-      const int tested = first + threadIdx.x;
-      const Box box = pool.BoxOf(rois + min(tested, pool.boxes - 1) * kRoiColumns);
-      const bool touches = tested < pool.boxes && box.image == static_cast<int>(image) &&
-                           box.x.Touches(left, kTileWidth, pool.x) &&
-                           box.y.Touches(top, kTileHeight, pool.y);
-      const unsigned votes = __ballot_sync(kWholeWarp, touches);
-      __syncthreads();
-      if (touches) candidates[threadIdx.x] = {box.x, box.y, 1 / box.x.step, 1 / box.y.step};
-      if (threadIdx.x % kWarp == 0) passed[warp] = votes;
-      __syncthreads();
-#pragma unroll 1
-      for (int word = 0; word < kBlockThreads / kWarp; ++word) {
-        for (unsigned bits = passed[word]; bits; bits &= bits - 1) {
-          const int slot = word * kWarp + __ffs(bits) - 1;
-          const Candidate& near = candidates[slot];
-          const auto weigh = [&](int row, int column) {
-            return Pack<float, 1>{near.y.BinAt(row, pool.y).At(y).weight *
-                                  near.x.BinAt(column, pool.x).At(x).weight};
-          };
-          ForEachTap<1>(channels, gradient + (first + slot) * pool.BinsPerBox() * pool.channels,
-                        pool.x.bins, near.y.BinsOver(y, near.inverse_step_y, pool.y),
-                        near.x.BinsOver(x, near.inverse_step_x, pool.x), weigh, AddTo(sums));
-        }
-      }
-    }
-    if (x < pool.x.size && y < pool.y.size) {
-      channels.Write(
-          features_gradient + ((image * pool.y.size + y) * pool.x.size + x) * pool.channels, sums);
-    }
-  }
-}
-
 // Calls `body` with a value of the features' type, and the width of an access.
 template <class Body>
 void WithChannels(const PoolGeometry& pool, const GpuCall& call, Body body) {
@@ -263,23 +207,16 @@ void RunGpu(const PrroiPool& op, const GpuCall& call) {
 template <>
 void RunGpu(const PrroiPoolGrad& op, const GpuCall& call) {
   const PoolGeometry& pool = op.geometry;
-  const float* rois = call.inputs[1].as();
+  if (op.want_features) LaunchFeaturesGradient(pool, call);
+  if (!op.want_rois) return;
   auto* bin_slopes = static_cast<Pack<float, kCorners>*>(call.scratch);
   WithChannels(pool, call, [&](auto zero, auto width) {
     using T = decltype(zero);
-    constexpr int N = decltype(width)::value;
-    if (op.want_features) {
-      const int tiles = CeilDiv(pool.y.size, kTileHeight) * CeilDiv(pool.x.size, kTileWidth);
-      Launch(call, FeaturesKernel<T, N>, pool.batch * tiles, kBlockThreads, 0, pool, rois,
-             call.inputs[2].as<T>(), call.outputs[0].as<T>());
-    }
-    if (op.want_rois) {
-      LaunchThreads(call, BinSlopesKernel<T, N>, WarpPerBin(pool), pool, call.inputs[0].as<T>(),
-                    rois, call.inputs[2].as<T>(), bin_slopes);
-      LaunchThreads(call, CornersKernel, int64_t{kWarp} * pool.boxes, pool, bin_slopes,
-                    call.outputs[1].as());
-    }
+    LaunchThreads(call, BinSlopesKernel<T, decltype(width)::value>, WarpPerBin(pool), pool,
+                  call.inputs[0].as<T>(), call.inputs[1].as(), call.inputs[2].as<T>(), bin_slopes);
   });
+  LaunchThreads(call, CornersKernel, int64_t{kWarp} * pool.boxes, pool, bin_slopes,
+                call.outputs[1].as());
 }
 
 }  // namespace flowops

@@ -171,10 +171,10 @@ void FeaturesGradient(const PoolGeometry& pool, const CpuCall& call,
       std::fill_n(image + top * row_size, count * row_size, 0.0f);
       for (int64_t r = 0; r < pool.boxes; ++r) {
         const Box& box = boxes[r];
-        if (box.image != n || !box.y.Touches(top, count, pool.y)) continue;
+        if (box.image != n || box.y.BinsOver(top, count, pool.y).count == 0) continue;
         columns.Find(box.x, pool.x);
         for (int y = top; y < top + count; ++y) {
-          const Span rows = box.y.BinsOver(y, 1 / box.y.step, pool.y);
+          const Span rows = box.y.BinsOver(y, 1, pool.y);
           if (rows.count == 0) continue;
           for (int i = 0; i < rows.count; ++i) {
             weights[i] = box.y.BinAt(rows.first + i, pool.y).At(y).weight;

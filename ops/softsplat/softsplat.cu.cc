@@ -14,9 +14,8 @@ constexpr int kSourcesAtOnce = 2;
 
 // The sources of one target: two cells from the row above it, then two from its own.
 struct Arrivals {
-  __device__ Arrivals(const SplatGrid& grid, const int* starts, unsigned target) {
-    const int x = TakeCoordinate(target, grid.width), y = TakeCoordinate(target, grid.height);
-    const int *above = starts + grid.CellRow(target, y - 1) + x, *own = above + grid.CellPitch();
+  __device__ Arrivals(const SplatGrid& grid, const int* starts, int image, int y, int x) {
+    const int *above = starts + grid.CellRow(image, y - 1) + x, *own = above + grid.CellPitch();
     from_above = above[2] - above[0];
     count = from_above + own[2] - own[0];
     offset[0] = own[0] - from_above, offset[1] = above[0];
@@ -127,12 +126,12 @@ struct Splatter {
 
 template <class Splat>
 __global__ void __launch_bounds__(kBlockThreads, Splat::kBlocksAtOnce) GatherKernel(Splat splat) {
-  if ((GlobalThread() >> splat.lanes.bits) >= splat.grid.Pixels()) return;
-  const int target = GlobalThread() >> splat.lanes.bits;
-  const Arrivals arrivals(splat.grid, splat.index.starts, target);
+  const auto [target, image, y, x, real] = splat.lanes.Pixel(splat.grid);
+  if (!real) return;
+  const Arrivals arrivals(splat.grid, splat.index.starts, image, y, x);
   if (arrivals.count > kCrowd) {
-    if (splat.lanes.Lane() == 0)
-      splat.index.spare[atomicAdd(splat.index.spare_counter, 1)] = target;
+    const SourceIndex& queue = splat.index;
+    if (splat.lanes.Lane() == 0) queue.spare[atomicAdd(queue.spare_counter, 1)] = target;
     return;
   }
   for (unsigned pass = 0; pass < splat.grid.channels; pass += splat.lanes.PerPass()) {
@@ -146,7 +145,10 @@ __global__ void __launch_bounds__(kBlockThreads) CrowdKernel(Splat splat) {
   const int thread = threadIdx.x, bits = splat.lanes.bits;
   for (int entry = blockIdx.x; entry < *splat.index.spare_counter; entry += gridDim.x) {
     const int target = splat.index.spare[entry];
-    const Arrivals arrivals(splat.grid, splat.index.starts, target);
+    unsigned image = target;
+    const int x = TakeCoordinate(image, splat.grid.width),
+              y = TakeCoordinate(image, splat.grid.height);
+    const Arrivals arrivals(splat.grid, splat.index.starts, image, y, x);
     for (unsigned pass = 0; pass < splat.grid.channels; pass += splat.lanes.PerPass()) {
       auto partial = splat.Gather(arrivals, thread >> bits, kBlockThreads >> bits, pass);
       for (int half = kBlockThreads / 2; half >= splat.lanes.Count(); half /= 2) {
@@ -180,7 +182,7 @@ void RunGpu(const Softsplat& op, const GpuCall& call) {
                         call.inputs[2].as(),
                         call.outputs[0].as<T>(),
                         call.outputs[1].as<SplatTotal>()};
-      LaunchThreads(call, GatherKernel<Splat>, int64_t{grid.Pixels()} << splat.lanes.bits, splat);
+      Launch(call, GatherKernel<Splat>, splat.lanes.Blocks(grid), kBlockThreads, 0, splat);
       Launch(call, CrowdKernel<Splat>, min(kCrowdBlocks, grid.Pixels() / kCrowd * 4), kBlockThreads,
              0, splat);
     });

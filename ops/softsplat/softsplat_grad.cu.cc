@@ -18,13 +18,10 @@ struct Tensors {
 template <class T, int N, int kPacks>
 __global__ void __launch_bounds__(kBlockThreads, 3)
     GradientKernel(SplatGrid grid, SplatRule rule, ChannelLanes<N, kPacks> lanes, Tensors<T> at) {
-  // Threads past the end repeat the last source, since whole warps must reach the shuffles.
-  const bool real = (GlobalThread() >> lanes.bits) < grid.Pixels();
-  const int source = real ? GlobalThread() >> lanes.bits : grid.Pixels() - 1;
+  // Threads past the edge carry on, since whole warps must reach the shuffles.
+  const auto [source, image, y, x, real] = lanes.Pixel(grid);
   const Pack<float, 2> offset = Load<2>(at.flow + 2 * source);
   const float metric = at.metric ? at.metric[source] : 1;
-  unsigned image = source;
-  const int x = TakeCoordinate(image, grid.width), y = TakeCoordinate(image, grid.height);
   const SplatTaps taps(x, y, offset[0], offset[1]);
 
   int targets[4];
@@ -32,7 +29,7 @@ __global__ void __launch_bounds__(kBlockThreads, 3)
 #pragma unroll
   for (int tap = 0; tap < 4; ++tap) {
     const int pixel = taps.Pixel(tap, 0, grid.height, grid.width);
-    targets[tap] = pixel < 0 ? -1 : source - (y * grid.width + x) + pixel;
+    targets[tap] = pixel < 0 ? -1 : image * grid.height * grid.width + pixel;
     if (pixel >= 0 && at.totals) totals[tap] = at.totals[targets[tap]];
   }
   TapGradient gradients[4];
@@ -112,8 +109,8 @@ void RunGpu(const SoftsplatGrad& op, const GpuCall& call) {
     WithAccessWidth<float>(op.grid.channels, [&](auto width) {
       constexpr int N = decltype(width)::value, kPacks = N == 1 ? 3 : 2;
       const ChannelLanes<N, kPacks> lanes(op.grid.channels);
-      LaunchThreads(call, GradientKernel<T, N, kPacks>, int64_t{op.grid.Pixels()} << lanes.bits,
-                    op.grid, op.rule, lanes, tensors);
+      Launch(call, GradientKernel<T, N, kPacks>, lanes.Blocks(op.grid), kBlockThreads, 0, op.grid,
+             op.rule, lanes, tensors);
     });
   });
 }

@@ -1,11 +1,13 @@
 // Each source takes a rank in its cell, the cells' counts become starts, and sources move there.
 #include "softsplat/source_index.h"
 
+#include "common/block_scan.h"
+
 namespace flowops {
 namespace {
 
 constexpr int kWarps = kBlockThreads / kWarp;
-constexpr int kLeastCellsPerBlock = 1024;
+constexpr int kLeastCellsPerBlock = 1024, kCellsAtOnce = 8;
 constexpr int kSourcesPerThread = 4;  // to keep enough loads and atomics in flight
 
 // Calls `visit(i, source, cell)` for this thread's sources that touch the image.
@@ -44,43 +46,34 @@ __global__ void CountKernel(SplatGrid grid, const float* __restrict__ flow,
   }
 }
 
-__device__ __forceinline__ int RunningSum(int value, int lane) {
-#pragma unroll
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    const int earlier = __shfl_up_sync(kWholeWarp, value, distance);
-    if (lane >= distance) value += earlier;
-  }
-  return value;
-}
-
 // A block owns whole rows of cells, and claims room for their sources from `cursor`.
 __global__ void StartsKernel(int64_t cells, int per_block, int* counts, int* cursor) {
-  __shared__ int warp_starts[kWarps];
-  const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
+  __shared__ int claimed;
   const int64_t first = int64_t{blockIdx.x} * per_block;
   const int size = cells - first < per_block ? cells - first : per_block;
-  const int per_warp = CeilDiv(size, kWarps), end = min(size, (warp + 1) * per_warp);
+  const int per_warp = CeilDiv(size, kWarps), lane = threadIdx.x % kWarp;
+  const int begin = threadIdx.x / kWarp * per_warp, end = min(size, begin + per_warp);
   counts += first;
 
-  int total = 0;
+  int own = 0;
 #pragma unroll 8
-  for (int i = warp * per_warp + lane; i < end; i += kWarp) total += counts[i];
-  total = RunningSum(total, lane);
-  if (lane == kWarp - 1) warp_starts[warp] = total;
-  __syncthreads();
-  if (warp == 0) {
-    const int own = lane < kWarps ? warp_starts[lane] : 0, running = RunningSum(own, lane);
-    const int claimed = lane == kWarp - 1 ? atomicAdd(cursor, running) : 0;
-    const int start = __shfl_sync(kWholeWarp, claimed, kWarp - 1) + running - own;
-    if (lane < kWarps) warp_starts[lane] = start;
-  }
+  for (int i = begin + lane; i < end; i += kWarp) own += counts[i];
+  const BlockSums sums = ScanBlock(own);
+  if (threadIdx.x == 0) claimed = atomicAdd(cursor, sums.total);
   __syncthreads();
 
-  int start = warp_starts[warp];
-  for (int i = warp * per_warp + lane; i - lane < end; i += kWarp) {
-    const int count = i < end ? counts[i] : 0, running = RunningSum(count, lane);
-    if (i < end) counts[i] = start + running - count;
-    start += __shfl_sync(kWholeWarp, running, kWarp - 1);
+  int start = claimed + __shfl_sync(kWholeWarp, sums.before, 0);
+  for (int at = begin + lane; at - lane < end; at += kCellsAtOnce * kWarp) {
+    int count[kCellsAtOnce];
+#pragma unroll
+    for (int i = 0; i < kCellsAtOnce; ++i)
+      count[i] = at + i * kWarp < end ? counts[at + i * kWarp] : 0;
+#pragma unroll
+    for (int i = 0; i < kCellsAtOnce; ++i) {
+      const int running = RunningSum(count[i]);
+      if (at + i * kWarp < end) counts[at + i * kWarp] = start + running - count[i];
+      start += __shfl_sync(kWholeWarp, running, kWarp - 1);
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from hypothesis import strategies as st
 
 import tf_flowops as flowops
@@ -97,6 +98,12 @@ def test_splatting_the_first_frame_moves_a_dot_on(device):
     first[0, 2, 6] = second[0, 5, 10] = 1
     flow = np.broadcast_to(np.float32([4, 3]), (1, 8, 12, 2))
     assert_close(layers.Softsplat("average")([first, flow]), second)
+
+
+def test_zero_flow_is_exact_on_a_wide_bfloat16_image(device):
+    image = tf.cast(normal(1, 2, 4096, 1), tf.bfloat16)
+    flow = tf.zeros([1, 2, 4096, 2], tf.bfloat16)
+    assert_close(softmax_splat(image, flow, image), image, 0)
 
 
 @pytest.mark.parametrize("shift", [-1000, 1000])
