@@ -18,7 +18,7 @@ Source: TypeAlias = data.Scenes | Sequence[data.Pair] | tf.data.Dataset
 class Batches:
     def __init__(self, source: Source, recipe: Recipe, strategy: tf.distribute.Strategy) -> None:
         self._source, self._recipe, self._strategy = source, recipe, strategy
-        self._per_replica, rest = divmod(recipe.batch_size, strategy.num_replicas_in_sync)
+        self.per_replica, rest = divmod(recipe.batch_size, strategy.num_replicas_in_sync)
         if rest:
             raise ValueError(
                 f"a batch of {recipe.batch_size} cannot be shared evenly "
@@ -39,7 +39,7 @@ class Batches:
     def blank(self) -> Any:
         """One replica's batch of zeros."""
         return tf.nest.map_structure(
-            lambda spec: tf.zeros([self._per_replica, *self._size, *spec.shape[2:]], spec.dtype),
+            lambda spec: tf.zeros([self.per_replica, *self._size, *spec.shape[2:]], spec.dtype),
             self._specs,
         )
 
@@ -66,7 +66,7 @@ class Batches:
         def render(step: tf.Tensor) -> tuple[Any, ...]:
             replica = tf.distribute.get_replica_context().replica_id_in_sync_group
             seed = tf.stack([self._recipe.seed, step * replicas + tf.cast(replica, tf.int64)])
-            return scenes.render(seed, self._per_replica).example()[: len(self._specs)]
+            return scenes.render(seed, self.per_replica).example()[: len(self._specs)]
 
         def draw() -> Any:
             return self._strategy.run(render, (counter.assign_add(1) - 1,))
@@ -90,7 +90,7 @@ class Batches:
             return augmentation(example[: len(self._specs)], tf.stack([self._recipe.seed, number]))
 
         crops = tf.data.Dataset.zip(examples, numbers).map(augment, tf.data.AUTOTUNE)
-        return crops.batch(self._per_replica, drop_remainder=True).prefetch(tf.data.AUTOTUNE)
+        return crops.batch(self.per_replica, drop_remainder=True).prefetch(tf.data.AUTOTUNE)
 
     def _reader(self, pairs: Any) -> Callable[[tf.Tensor], Any]:
         @functools.lru_cache(2)

@@ -93,7 +93,9 @@ class _Run:
         self.xla = self.learner.jit_compile
         self.validation = None
         if validation is not None and self.cluster.is_chief:
-            self.validation = Validation(self.model, validation, recipe.validation_pairs, self.xla)
+            self.validation = Validation(
+                model, self.learner, validation, recipe.validation_pairs, self.batches.per_replica
+            )
         self.update = tf.function(self._update, jit_compile=self.xla, autograph=False)
         self.step, self.earlier_seconds, self.best_error = 0, 0.0, math.inf
 
@@ -137,10 +139,9 @@ class _Run:
         if self.validation is None:
             return
         if self.folder.best.exists():
-            self.model.set_weights(models.load(self.folder.best).get_weights())
-            self.best_error = self.validation.run()[0]
+            self.best_error = self.validation.run(models.load(self.folder.best))[0]
         else:
-            self.validation.run()
+            self.validation.run(self.model)
 
     def _take_steps(self, batches: Iterator[Any], seconds: float, bar: tqdm) -> None:
         look_every = _GPU_STEPS_PER_LOOK if tf.config.get_visible_devices("GPU") else 1
@@ -181,7 +182,7 @@ class _Run:
             frames = [frame[:1] for frame in self.strategy.experimental_local_results(batch)[0][0]]
             shown: tuple[Any, ...] = (frames[0], self.model(frames))
         else:
-            error, shown = self.validation.run()
+            error, shown = self.validation.run(self.model)
             validated = {"validation_epe": error}
             if error < self.best_error:
                 self.folder.write_model(self.model, self.folder.best)

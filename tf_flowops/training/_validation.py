@@ -11,25 +11,35 @@ from tf_flowops import data, metrics, models
 HeldOut: TypeAlias = data.Scenes | Sequence[data.Pair]
 
 _SEED = -1  # which no recipe can have
-_BATCH_SIZE = 8
 
 
 class Validation:
-    def __init__(self, model: models.FlowModel, source: HeldOut, count: int, xla: bool) -> None:
+    """Works in the learner's precision and batch size, whose convolutions a GPU tunes anyway."""
+
+    def __init__(
+        self,
+        model: models.FlowModel,
+        learner: models.FlowModel,
+        source: HeldOut,
+        count: int,
+        batch_size: int,
+    ) -> None:
         generated = isinstance(source, data.Scenes)
         if isinstance(source, Sequence) and not (source and all(pair.flow for pair in source)):
             raise ValueError("validation needs pairs with true flow")
-        self._model, self._source, self._count = model, source, count
+        self._model = model.clone(dtype=learner.dtype_policy.name)
+        self._source, self._count, self._batch_size = source, count, batch_size
         # XLA would compile once for each size, and files come in many.
         self._judge = tf.function(
             self._flow_and_error,
-            jit_compile=xla and generated,
+            jit_compile=learner.jit_compile and generated,
             reduce_retracing=True,
             autograph=False,
         )
 
-    def run(self) -> tuple[float, tuple[Any, ...]]:
+    def run(self, model: models.FlowModel) -> tuple[float, tuple[Any, ...]]:
         """The mean of the pairs' end-point errors, and a batch's first frames, flow and truth."""
+        self._model.set_weights(model.get_weights())
         errors = []
         shown: tuple[Any, ...] = ()
         for frames, true, valid in self._batches():
@@ -47,7 +57,7 @@ class Validation:
     @functools.cached_property
     def _rendered(self) -> list[Any]:
         assert isinstance(self._source, data.Scenes)
-        size = min(self._count, _BATCH_SIZE)
+        size = min(self._count, self._batch_size)
         batches = range(-(-self._count // size))
         return [self._source.render((_SEED, number), size).example() for number in batches]
 
