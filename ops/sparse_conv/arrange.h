@@ -22,7 +22,7 @@ struct Arranged {
   __device__ __forceinline__ bool HasFault() const {
     int fault = 0;
 #pragma unroll 1
-    for (int row = threadIdx.x; row < checked_rows; row += kBlockThreads) fault |= faults[row];
+    for (int row = threadIdx.x; row < checked_rows; row += blockDim.x) fault |= faults[row];
     return __syncthreads_or(fault);
   }
 

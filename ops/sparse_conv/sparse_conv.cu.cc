@@ -1,121 +1,14 @@
 // A warp keeps a tile of outputs in registers for each of its filters, and streams their stored
 // weights past a chunk of planes in shared memory, whose bandwidth is the limit. Every output has
 // one owner, so results repeat bit for bit.
-#include "sparse_conv/arrange.h"
+#include "sparse_conv/staging.h"
 
 namespace flowops {
 namespace {
 
-constexpr int kWarps = kBlockThreads / kWarp;
-constexpr int kSide = GpuTiling::kSide, kPatches = GpuTiling::kPatches;
-constexpr int kPixels = GpuTiling::kPixels, kLanePixels = kPixels / kWarp;
-constexpr int kWarpFilters = 12, kBlocksPerProcessor = 2;
+constexpr int kWarpFilters = 12, kWarpSliceFilters = GpuTiling::kSliceFilters / kWarps;
 constexpr int kRoundFilters = kWarp / kWarps;  // of each warp, in one exchange of 32 filters
-static_assert(kPixels == kBlockThreads && GpuTiling::kSliceFilters == kWarp);
-
-using Quad = Pack<float, 4>;
-
-// Lane 8y + 4x + q owns outputs (y, x) and (y, x + 2) of patches 4q to 4q + 3.
-// Its pixel k is number 32k + lane of the tile. Warp w owns filters w, w + 8 and so on.
-struct Shared {
-  // Then come the planes, and between tiles `Exchange`, and then each slot's offset in the image.
-  __device__ float* Planes() { return reinterpret_cast<float*>(this + 1); }
-
-  Pack<Entry, 2> entries[kWarps][kWarp / 2];
-  int targets[kPixels];
-  Patch patches[kPatches];
-};
-using Exchange = float[kPixels][kWarp + 1];
-
-FLOWOPS_INLINE int PlaneFloats(const GpuTiling& tiling) {
-  const int planes = tiling.PlaneOffset(tiling.chunk_planes);
-  constexpr int kExchange = sizeof(Exchange) / sizeof(float);
-  return planes > kExchange ? planes : kExchange;
-}
-
-int SharedBytes(const GpuTiling& tiling) {
-  return sizeof(Shared) + sizeof(float) * (PlaneFloats(tiling) + tiling.plane_size);
-}
-
-__device__ __forceinline__ int* Sources(const GpuTiling& tiling, Shared& shared) {
-  return reinterpret_cast<int*>(shared.Planes() + PlaneFloats(tiling));
-}
-
-__device__ __forceinline__ void MoveToTile(const GpuTiling& tiling, int tile, Shared& shared) {
-  __syncthreads();
-  if (threadIdx.x < kPatches) {
-    shared.patches[threadIdx.x] = tiling.PatchAt(unsigned{kPatches} * tile + threadIdx.x);
-  }
-  __syncthreads();
-  const int lane = threadIdx.x % kWarp, k = threadIdx.x / kWarp;
-  shared.targets[threadIdx.x] =
-      tiling.OutputOffset(shared.patches[lane % 4 * 4 + k % 4], lane / 8, k / 4 * 2 + lane / 4 % 2);
-  const Convolution& conv = tiling.conv;
-  int* sources = Sources(tiling, shared);
-#pragma unroll 1
-  for (int i = threadIdx.x; i < tiling.plane_size && !tiling.unfolded; i += kBlockThreads) {
-    const Patch patch = shared.patches[i % kPatches];
-    const int row = i / tiling.row_size, column = i % tiling.row_size / kPatches;
-    sources[i] = conv.PixelOffset(patch.n, tiling.y.SlotSource(conv.y, patch.y, row),
-                                  tiling.x.SlotSource(conv.x, patch.x, column));
-  }
-  __syncthreads();
-}
-
-template <class T>
-__device__ __forceinline__ void StageTaps(const GpuTiling& tiling, const T* image, int chunk,
-                                          Shared& shared) {
-  const Convolution& conv = tiling.conv;
-  const int slot = threadIdx.x / kPatches, first = chunk * tiling.chunk_planes;
-  const Patch patch = shared.patches[threadIdx.x % kPatches];
-  const int y = patch.y + slot / kSide * tiling.y.spacing,
-            x = patch.x + slot % kSide * tiling.x.spacing;
-  const int planes = min(tiling.chunk_planes, conv.channels * conv.Taps() - first);
-#pragma unroll 1
-  for (int plane = 0; plane < planes; ++plane) {
-    const int channel = (first + plane) / conv.Taps(), tap = (first + plane) % conv.Taps();
-    const int offset = conv.PixelOffset(patch.n, conv.y.Source(y, tap / conv.x.kernel),
-                                        conv.x.Source(x, tap % conv.x.kernel));
-    shared.Planes()[tiling.PlaneOffset(plane) + threadIdx.x] =
-        offset < 0 ? 0.0f : static_cast<float>(image[offset + channel]);
-  }
-}
-
-// A thread moves four channels of kBatch pixels at a time.
-template <bool kAligned, int kBatch, class T>
-__device__ __forceinline__ void StageChannels(const GpuTiling& tiling, const T* image, int chunk,
-                                              Shared& shared) {
-  const int quad_bits = __ffs(tiling.chunk_planes) - 3, step = kBlockThreads >> quad_bits;
-  const int plane = 4 * (threadIdx.x & ((1 << quad_bits) - 1));
-  const int channel = chunk * tiling.chunk_planes + plane, left = tiling.conv.channels - channel;
-  const int size = left > 0 ? tiling.plane_size : 0;
-  const int* sources = Sources(tiling, shared);
-  float* to = shared.Planes() + tiling.PlaneOffset(plane);
-#pragma unroll 1
-  for (int first = threadIdx.x >> quad_bits; first < size; first += kBatch * step) {
-    Quad quads[kBatch] = {};
-#pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
-      const int offset = first + b * step < size ? sources[first + b * step] : -1;
-      if constexpr (kAligned) {
-        if (offset >= 0) quads[b] = Load<4>(image + offset + channel);
-      } else {
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          if (offset >= 0 && i < left)
-            quads[b][i] = static_cast<float>(image[offset + channel + i]);
-        }
-      }
-    }
-#pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (first + b * step < size) to[i * size + first + b * step] = quads[b][i];
-      }
-    }
-  }
-}
+constexpr int kWarpPixels = kPixels / kWarps;
 
 // One lane's view of the staged planes.
 struct Window {
@@ -134,42 +27,44 @@ struct Window {
 };
 
 // Calls `body(j, entries in pairs, index of the first, count)` for runs of at most 32 entries of
-// the warp's filter j, which is `first` + warp + 8j if that is below `end`.
+// the warp's filter j, which is `first` + warp + 16j if that is below `end`.
 template <int kFilters, class T, class Body>
 __device__ __forceinline__ void ForEachRun(const GpuTiling& tiling, const Arranged& kernel,
-                                           const T* image, int first, int end, Shared& shared,
-                                           Body body) {
+                                           bool ahead, const T* image, int first, int end,
+                                           Shared& shared, Body body) {
   const Convolution& conv = tiling.conv;
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const int last_plane =
       (conv.FirstChannel(end - 1) + conv.GroupChannels()) * tiling.planes_per_channel - 1;
   const int last_chunk = last_plane / tiling.chunk_planes;
   int chunk = conv.FirstChannel(first) * tiling.planes_per_channel / tiling.chunk_planes;
+  if (ahead) RequestChunk(tiling, image, chunk, shared);
 #pragma unroll 1
   for (; chunk <= last_chunk; ++chunk) {
     // Lanes j and 16 + j hold the two bounds of filter j.
     const int filter = first + warp + lane % 16 * kWarps;
     const int bound = filter < end ? kernel.BoundsOf(filter)[chunk + lane / 16] : 0;
+    int begin = __shfl_sync(kWholeWarp, bound, 0);
+    int count = __shfl_sync(kWholeWarp, bound, 16) - begin;
+    Entry next;  // the next run's, loaded while this one is used
+    if (lane < count) next = kernel.entries[begin + lane];
     __syncthreads();
-    if (tiling.unfolded) {
+    if (ahead) {
+      UnpackChunk<T>(tiling, chunk, shared);
+    } else if (tiling.unfolded) {
       StageTaps(tiling, image, chunk, shared);
-    } else if (conv.channels % 4 == 0) {
-      StageChannels<true, 3>(tiling, image, chunk, shared);
     } else {
-      StageChannels<false, 2>(tiling, image, chunk, shared);
+      StageChannels(tiling, image, chunk, shared);
     }
-    int begin = __shfl_sync(kWholeWarp, bound, 0),
-        count = __shfl_sync(kWholeWarp, bound, 16) - begin;
-    Entry ahead;  // the next run's, loaded while this one is used
-    if (lane < count) ahead = kernel.entries[begin + lane];
     __syncthreads();
+    if (ahead && chunk < last_chunk) RequestChunk(tiling, image, chunk + 1, shared);
 #pragma unroll
     for (int j = 0; j < kFilters; ++j) {
       bool more;
 #pragma unroll 1
       do {
         // A broadcast from shared memory costs less than shuffles or one from global memory.
-        if (lane < count) shared.entries[warp][lane / 2][lane % 2] = ahead;
+        if (lane < count) shared.entries[warp][lane / 2][lane % 2] = next;
         const int run_begin = begin, run_count = min(kWarp, count);
         more = count > kWarp;
         if (more) {
@@ -181,7 +76,7 @@ __device__ __forceinline__ void ForEachRun(const GpuTiling& tiling, const Arrang
         } else {
           count = 0;
         }
-        if (lane < count) ahead = kernel.entries[begin + lane];
+        if (lane < count) next = kernel.entries[begin + lane];
         __syncwarp();
         body(j, shared.entries[warp], run_begin, run_count);
         __syncwarp();
@@ -190,19 +85,20 @@ __device__ __forceinline__ void ForEachRun(const GpuTiling& tiling, const Arrang
   }
 }
 
-// The work comes in units of one tile by eight filters, and each block takes an equal run of them.
+// The work comes in units of one tile by 16 filters, and each block takes the next `share` of them.
 template <class T>
-__global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
-    ConvolveKernel(GpuTiling tiling, Arranged kernel, const T* __restrict__ image,
-                   const float* __restrict__ bias, bool relu, T* __restrict__ outputs) {
+__global__ void __launch_bounds__(kThreads, 1)
+    ConvolveKernel(GpuTiling tiling, Arranged kernel, bool ahead, int share,
+                   const T* __restrict__ image, const float* __restrict__ bias, bool relu,
+                   T* __restrict__ outputs) {
   Shared& shared = *DynamicShared<Shared>();
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const int tile_units = CeilDiv(tiling.conv.filters, kWarps);
-  const int64_t units = int64_t{tiling.tiles} * tile_units;
-  const int last_unit = units * (blockIdx.x + 1) / gridDim.x;
+  int unit = blockIdx.x * share;
+  const int last_unit = unit + min(share, tiling.tiles * tile_units - unit);
   const bool fault = kernel.HasFault();
 #pragma unroll 1
-  for (int unit = units * blockIdx.x / gridDim.x; unit < last_unit;) {
+  while (unit < last_unit) {
     const int left = min(tile_units - unit % tile_units, last_unit - unit);
     const int count = CeilDiv(left, CeilDiv(left, kWarpFilters));
     const int first = unit % tile_units * kWarps;
@@ -226,12 +122,14 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
       }
       if (entries % 2) add((*pairs)[0]);
     };
-    if (!fault) ForEachRun<kWarpFilters>(tiling, kernel, image, first, end, shared, add_run);
+    if (!fault) ForEachRun<kWarpFilters>(tiling, kernel, ahead, image, first, end, shared, add_run);
 
     Exchange& exchange = *reinterpret_cast<Exchange*>(shared.Planes());
 #pragma unroll
     for (int round = 0; round < kWarpFilters / kRoundFilters; ++round) {
       if (first + round * kWarp >= end) break;
+      const int filter = first + round * kWarp + lane;
+      const float start = fault ? NAN : bias && filter < end ? bias[filter] : 0;
       __syncthreads();
 #pragma unroll
       for (int j = 0; j < kRoundFilters; ++j) {
@@ -241,11 +139,9 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksPerProcessor)
         }
       }
       __syncthreads();
-      const int filter = first + round * kWarp + lane;
       if (filter >= end) continue;
-      const float start = fault ? NAN : bias ? bias[filter] : 0;
 #pragma unroll 4
-      for (int pixel = warp * kWarp; pixel < (warp + 1) * kWarp; ++pixel) {
+      for (int pixel = warp * kWarpPixels; pixel < (warp + 1) * kWarpPixels; ++pixel) {
         const float sum = start + exchange[pixel][lane];
         const int offset = shared.targets[pixel];
         if (offset >= 0) outputs[offset + filter] = T(relu && sum < 0 ? 0.0f : sum);
@@ -268,34 +164,42 @@ __device__ __forceinline__ float SumEach(float (&terms)[8]) {
   return SumOverLanes(terms[0], 4);
 }
 
-// A block owns 32 filters' part of one slice of `sums`, and adds its tiles in order.
+// A block owns some filters' part of one slice of `sums`, and adds its tiles in order.
 template <class T>
-__global__ void __launch_bounds__(kBlockThreads, 3)
-    ValuesGradientKernel(GpuTiling tiling, Arranged kernel, int slices, int stored,
+__global__ void __launch_bounds__(kThreads, 1)
+    ValuesGradientKernel(GpuTiling tiling, Arranged kernel, bool ahead, int slices, int stored,
                          const T* __restrict__ image, const T* __restrict__ gradient, float* sums) {
   if (kernel.HasFault()) return;
   Shared& shared = *DynamicShared<Shared>();
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  const int slice = blockIdx.x % slices, first = blockIdx.x / slices * kWarp;
-  const int end = min(tiling.conv.filters, first + kWarp);
+  const int slice = blockIdx.x % slices, first = blockIdx.x / slices * GpuTiling::kSliceFilters;
+  const int end = min(tiling.conv.filters, first + GpuTiling::kSliceFilters);
   sums += int64_t{slice} * stored;
 #pragma unroll 1
   for (int tile = slice; tile < tiling.tiles; tile += slices) {
     MoveToTile(tiling, tile, shared);
     Exchange& exchange = *reinterpret_cast<Exchange*>(shared.Planes());
-#pragma unroll 8
-    for (int pixel = warp * kWarp; pixel < (warp + 1) * kWarp; ++pixel) {
-      const int offset = shared.targets[pixel];
-      const bool exists = offset >= 0 && first + lane < end;
-      exchange[pixel][lane] = exists ? static_cast<float>(gradient[offset + first + lane]) : 0.0f;
-    }
-    __syncthreads();
-    float incoming[kRoundFilters][kLanePixels];
+    float incoming[kWarpSliceFilters][kLanePixels];
 #pragma unroll
-    for (int j = 0; j < kRoundFilters; ++j) {
+    for (int round = 0; round < kWarpSliceFilters / kRoundFilters; ++round) {
+      const int filter = first + round * kWarp + lane;
+      float loaded[kWarpPixels];
 #pragma unroll
-      for (int k = 0; k < kLanePixels; ++k) {
-        incoming[j][k] = exchange[k * kWarp + lane][j * kWarps + warp];
+      for (int i = 0; i < kWarpPixels; ++i) {
+        const int offset = shared.targets[warp * kWarpPixels + i];
+        loaded[i] =
+            offset >= 0 && filter < end ? static_cast<float>(gradient[offset + filter]) : 0.0f;
+      }
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < kWarpPixels; ++i) exchange[warp * kWarpPixels + i][lane] = loaded[i];
+      __syncthreads();
+#pragma unroll
+      for (int j = 0; j < kRoundFilters; ++j) {
+#pragma unroll
+        for (int k = 0; k < kLanePixels; ++k) {
+          incoming[round * kRoundFilters + j][k] = exchange[k * kWarp + lane][j * kWarps + warp];
+        }
       }
     }
 
@@ -317,7 +221,7 @@ __global__ void __launch_bounds__(kBlockThreads, 3)
         if (owns) sums[index + lane / 4] = earlier + sum;
       }
     };
-    ForEachRun<kRoundFilters>(tiling, kernel, image, first, end, shared, add_run);
+    ForEachRun<kWarpSliceFilters>(tiling, kernel, ahead, image, first, end, shared, add_run);
   }
 }
 
@@ -334,15 +238,16 @@ __global__ void SumSlicesKernel(Arranged kernel, int slices, int stored,
 
 void Convolve(const GpuCall& call, const GpuTiling& tiling, const Arranged& kernel,
               const Buffer& image, const float* bias, bool relu) {
-  int device, processors;
-  CheckCuda(cudaGetDevice(&device));
-  CheckCuda(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
-  const int64_t units = int64_t{tiling.tiles} * CeilDiv(tiling.conv.filters, kWarps);
+  const int processors = DeviceLimit(cudaDevAttrMultiProcessorCount);
+  const int tile_units = CeilDiv(tiling.conv.filters, kWarps), units = tiling.tiles * tile_units;
+  // Two blocks that share a tile both stage it, which is worth it only to even out the load.
+  const int even = CeilDiv(units, processors), whole = CeilDiv(even, tile_units) * tile_units;
+  const int share = whole - even <= even / 16 ? whole : even;
+  const Staging staging(tiling, image.type);
   WithFloatType(image.type, [&](auto zero) {
     using T = decltype(zero);
-    Launch(call, ConvolveKernel<T>, std::min<int64_t>(units, processors * kBlocksPerProcessor),
-           kBlockThreads, SharedBytes(tiling), tiling, kernel, image.as<T>(), bias, relu,
-           call.outputs[0].as<T>());
+    Launch(call, ConvolveKernel<T>, CeilDiv(units, share), kThreads, staging.bytes, tiling, kernel,
+           staging.ahead, share, image.as<T>(), bias, relu, call.outputs[0].as<T>());
   });
 }
 
@@ -369,11 +274,13 @@ void RunGpu(const SparseConv2DGrad& op, const GpuCall& call) {
   if (!call.outputs[1].data) return;
   const int slices = tiling.Slices();
   float* sums = static_cast<float*>(room);
+  const Staging staging(tiling, call.inputs[0].type);
   WithFloatType(call.inputs[0].type, [&](auto zero) {
     using T = decltype(zero);
-    Launch(call, ValuesGradientKernel<T>, int64_t{slices} * CeilDiv(op.conv.filters, kWarp),
-           kBlockThreads, SharedBytes(tiling), tiling, kernel, slices, csr.count,
-           call.inputs[0].as<T>(), call.inputs[4].as<T>(), sums);
+    Launch(call, ValuesGradientKernel<T>,
+           int64_t{slices} * CeilDiv(op.conv.filters, GpuTiling::kSliceFilters), kThreads,
+           staging.bytes, tiling, kernel, staging.ahead, slices, csr.count, call.inputs[0].as<T>(),
+           call.inputs[4].as<T>(), sums);
   });
   LaunchThreads(call, SumSlicesKernel, csr.count, kernel, slices, csr.count, sums,
                 call.outputs[1].as());

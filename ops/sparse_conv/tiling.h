@@ -112,7 +112,7 @@ struct Tiling {
 struct GpuTiling : Tiling {
   static constexpr int kSide = 4, kPatches = 16, kPixels = kSide * kSide * kPatches;
   static constexpr int kPlaneBudget = 56 * 1024 / sizeof(float);  // sm_75 has 64 KB in all
-  static constexpr int kSliceFilters = 32, kSliceBlocks = 396;
+  static constexpr int kSliceFilters = 64, kSliceBlocks = 132;
 
   explicit GpuTiling(const Convolution& conv) : Tiling(conv, kSide, kSide, kPatches) {
     // The pixels' offsets take as much room as a plane.

@@ -83,7 +83,7 @@ class TestSparseConv(OpSuite):
     sweep = convolutions()
     examples = (
         conv((2, 5, 7, 3), (3, 3), 5, padding="same", relu=True),
-        conv((2, 13, 18, 40), (3, 3), 203, 0.1, padding=1),
+        conv((3, 13, 18, 40), (3, 3), 203, 0.1, padding=1),
         conv((1, 9, 8, 38), (2, 3), 38, 0.6, groups=38, strides=(2, 1), dilations=(1, 2)),
         conv((1, 20, 30, 6), (9, 9), 4, strides=4, padding="same", groups=2),
     )
