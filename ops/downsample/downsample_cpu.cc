@@ -1,5 +1,4 @@
-// A task is a row of blocks. Its pixel rows are added, or copied, whole; vectors then span
-// channels.
+// A task is a row of blocks, and vectors span channels.
 #include <algorithm>
 
 #include "common/simd.h"
@@ -15,23 +14,20 @@ void Average(const BlockGrid grid, const float* image, float* means, int64_t beg
   const int scale = kScale ? kScale : grid.scale;
   const int64_t channels = grid.channels, row_size = grid.FineRowSize();
   const float share = grid.Share();
-  const Floats column_sums(row_size);
   for (int64_t row = begin; row < end; ++row) {
-    const float* fine = image + row * scale * row_size;
-    float* sums = column_sums.data();
-    ForEachVector(row_size, [&](int i, auto load, auto store) {
-      Vec sum = load(fine + i);
-      for (int y = 1; y < scale; ++y) sum += load(fine + y * row_size + i);
-      store(sums + i, sum * share);
-    });
+    const float* block = image + row * scale * row_size;
     float* out = means + row * grid.columns * channels;
     for (int column = 0; column < grid.columns; ++column) {
       ForEachVector<V>(channels, [&](int c, auto load, auto store) {
-        V sum = load(sums + c);
-        for (int x = 1; x < scale; ++x) sum += load(sums + x * channels + c);
-        store(out + c, sum);
+        V total{};
+        for (int y = 0; y < scale; ++y) {
+          V sum = load(block + y * row_size + c);
+          for (int x = 1; x < scale; ++x) sum += load(block + y * row_size + x * channels + c);
+          total += sum;
+        }
+        store(out + c, share * total);
       });
-      sums += scale * channels;
+      block += scale * channels;
       out += channels;
     }
   }
@@ -70,7 +66,8 @@ using namespace FLOWOPS_TARGET;
 template <>
 void RunCpu<kTarget>(const Downsample& op, const CpuCall& call) {
   const auto narrow = op.grid.scale == 2 ? Average<Quad, 2> : Average<Quad, 0>;
-  ForEachRow(op.grid, call, op.grid.channels <= 4 ? narrow : Average<Vec, 0>);
+  const auto wide = op.grid.scale == 2 ? Average<Vec, 2> : Average<Vec, 0>;
+  ForEachRow(op.grid, call, op.grid.channels <= 4 ? narrow : wide);
 }
 
 template <>
