@@ -56,26 +56,25 @@ def function_row(name: str, shape: Shape, percent: int, size: int = 3, **options
     )
 
 
-def layer_row(shape: Shape, percent: int, xla: bool = False) -> Row:
-    """The "auto" layer, as a graph or under XLA, beside Conv2D. Backward is to the image."""
+def layer_row(shape: Shape, percent: int, itself: bool = False) -> Row:
+    """The "auto" layer beside Conv2D, or beside `itself` to time it under XLA too."""
 
     @functools.cache
     def layers(dtype: tf.DType) -> list[Callable[..., tf.Tensor]]:
         policy = "float32" if dtype == tf.float32 else f"mixed_{dtype.name}"
         options: dict[str, Any] = {"padding": "same", "activation": "relu", "dtype": policy}
-        options["trainable"] = False
         pruned = tf_flowops.layers.SparseConv2D(shape[3], 3, sparsity=percent / 100, **options)
         dense = keras.layers.Conv2D(shape[3], 3, **options)
         pruned.build(shape)
         dense.build(shape)
-        return [tf.function(pruned, jit_compile=True, autograph=False) if xla else pruned, dense]
+        return [pruned, pruned if itself else dense]
 
     return Row(
         "SparseConv2D",
-        case("auto under XLA" if xla else "auto", shape, percent),
+        case("auto beside itself" if itself else "auto beside Conv2D", shape, percent),
         lambda: [tf.random.normal(shape)],
         lambda image: layers(image.dtype)[0](image),
-        {"Conv2D": lambda image: layers(image.dtype)[1](image)},
+        {"auto" if itself else "Conv2D": lambda image: layers(image.dtype)[1](image)},
     )
 
 
@@ -90,4 +89,4 @@ def rows(gpu: bool) -> Iterator[Row]:
     yield function_row("stride 2", large, 90, strides=2)
     for shape in (small, large):
         yield layer_row(shape, 90)
-        yield layer_row(shape, 90, xla=True) if gpu else layer_row(shape, 50)
+        yield layer_row(shape, 90, itself=True) if gpu else layer_row(shape, 50)

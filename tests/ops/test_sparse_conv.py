@@ -327,14 +327,15 @@ def test_layer_regularizes_and_constrains_the_dense_kernel(device):
     assert_close(np.sum(layer.kernel**2, axis=(0, 1, 2)), np.ones(4))
 
 
-@pytest.mark.parametrize(
-    ("sparsity", "op"), [(0.995, "SparseConv2D"), (0.2, "SparseKernelToDense")]
-)
-def test_auto_picks_by_density(device, sparsity, op):
-    layer = layers.SparseConv2D(16, 3, sparsity=sparsity)
+@pytest.mark.parametrize("sparsity", [0.95, 0.2])
+@pytest.mark.parametrize("dtype", ["float32", "mixed_float16"])
+def test_auto_picks_by_density_device_and_type(device, sparsity, dtype, monkeypatch):
+    monkeypatch.setattr(tf.config.experimental, "tensor_float_32_execution_enabled", lambda: False)
+    layer = layers.SparseConv2D(16, 3, sparsity=sparsity, dtype=dtype)
     layer.build((1, 5, 5, 16))
     graph = trace(layer, [tf.zeros([1, 5, 5, 16])]).get_concrete_function().graph
-    assert [o.type for o in graph.get_operations() if "FlowOps" in o.type] == [f"FlowOps{op}"]
+    is_sparse = any(op.type == "FlowOpsSparseConv2D" for op in graph.get_operations())
+    assert is_sparse == (sparsity > 0.5 and (device == "cpu" or dtype == "float32"))
 
 
 def test_layers_of_both_algorithms_train_with_the_default_compile():

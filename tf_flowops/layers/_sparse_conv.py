@@ -20,8 +20,7 @@ ALGORITHMS = ("auto", "sparse", "dense")
 
 # "auto" is sparse up to these densities, which lie a little below the measured break-even.
 CPU_DENSITY = 0.3
-GPU_DENSITY = 0.12
-TENSOR_CORE_DENSITY = 0.01
+GPU_DENSITY = 0.12  # in strict float32; on tensor cores, dense always wins
 
 _SERIALIZERS = {
     "activation": keras.activations,
@@ -238,7 +237,7 @@ class SparseConv2D(FlowLayer):
             return False
         tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
         tensor_cores = tf32 and max(_library.cuda_architectures) >= 80
-        return density <= (TENSOR_CORE_DENSITY if tensor_cores else GPU_DENSITY)
+        return density <= GPU_DENSITY and not tensor_cores
 
     def _convolve_sparse(self, image: tf.Tensor) -> tf.Tensor:
         relu = self.activation is keras.activations.relu
