@@ -106,6 +106,12 @@ def test_a_fresh_portable_model_exports_for_any_size(tmp_path):
     np.testing.assert_allclose(loaded.serve(frames), model(frames), atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["raft", "raft-small"])
+def test_untrained_raft_features_have_no_common_part_to_drown_a_match(name):
+    features = shared(name).feature_encoder(2 * shifted_pairs(96, 96)[0][0] - 1).numpy()
+    assert np.mean(features.mean(axis=(1, 2)) ** 2) < 0.2 * features.var(axis=(1, 2)).mean()
+
+
 def test_a_model_is_a_layer_of_a_functional_model():
     inputs = [keras.Input((None, 30, 3)), keras.Input((None, 30, 3))]
     outer = keras.Model(inputs, shared("raft-small")(inputs, iterations=1))

@@ -82,6 +82,11 @@ class Encoder(Block):
             self.blocks.append(Residual(width, width, 1, small, norm, dtype))
             channels = width
         self.head = _convolution(channels, filters, 1, dtype=dtype)
+        if norm == "instance":
+            # Rectified channels share a large mean, which would drown the matches in the
+            # correlation and stall early training. Filters that sum to zero cancel it.
+            kernel = self.head.kernel
+            kernel.assign(kernel - tf.reduce_mean(kernel, axis=2, keepdims=True))
 
     def call(self, frames: tf.Tensor, training: bool = False) -> tf.Tensor:
         features = tf.nn.relu(self.stem(frames, training=training))
