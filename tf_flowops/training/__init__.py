@@ -2,6 +2,7 @@
 
 from tf_flowops.training._cluster import default_strategy
 from tf_flowops.training._loop import DivergedError, train
+from tf_flowops.training._muon import Muon
 from tf_flowops.training._recipe import OneCycle, Recipe
 
-__all__ = ["DivergedError", "OneCycle", "Recipe", "default_strategy", "train"]
+__all__ = ["DivergedError", "Muon", "OneCycle", "Recipe", "default_strategy", "train"]

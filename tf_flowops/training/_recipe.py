@@ -11,8 +11,10 @@ import tensorflow as tf
 from tf_flowops import losses, models
 from tf_flowops._arguments import choice, integer, pair
 from tf_flowops.layers._base import register
+from tf_flowops.training._muon import Muon
 
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
+_OPTIMIZERS = {"adamw": keras.optimizers.AdamW, "muon": Muon}
 
 
 @register
@@ -36,14 +38,15 @@ class OneCycle(keras.optimizers.schedules.LearningRateSchedule):
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """How to train. The optimizer is AdamW on a `OneCycle` schedule.
+    """How to train.
 
     Attributes:
         steps: the length of the whole run, resumed parts included.
         batch_size: pairs per step, over all devices.
         size: the (height, width) of crops. `Scenes` has its own.
-        learning_rate, warmup: the schedule's peak, and the share of the steps that leads up to it.
-        weight_decay, clip_norm: AdamW's decay, and the limit on the norm of all gradients.
+        optimizer: "adamw", as in the papers, or "muon", which gets further in a short run.
+        learning_rate, warmup: `OneCycle`'s peak, and the share of the steps that leads up to it.
+        weight_decay, clip_norm: the optimizer's decay, and the limit on the norm of all gradients.
         iterations: RAFT's iterations in training. Saved models keep their own number.
         unsupervised: ignore any labels, and use UnFlow's loss with its occlusion check.
         loss: in place of that loss, or of the model's default.
@@ -59,6 +62,7 @@ class Recipe:
     steps: int = 100_000
     batch_size: int = 8
     size: tuple[int, int] = (320, 448)
+    optimizer: str = "adamw"
     learning_rate: float = 4e-4
     warmup: float = 0.05
     weight_decay: float = 1e-4
@@ -76,6 +80,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         self.schedule()
+        choice("optimizer", self.optimizer, list(_OPTIMIZERS))
         pair("size", self.size, 8, 8192)
         integer("batch_size", self.batch_size, 1, 65536)
         integer("seed", self.seed, 0, 2**31 - 1)
@@ -104,7 +109,7 @@ class Recipe:
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.trainable &= not self.freeze_batch_norm
                 layer.synchronized = tf.distribute.has_strategy()
-        optimizer = keras.optimizers.AdamW(
+        optimizer = _OPTIMIZERS[self.optimizer](
             self.schedule(), self.weight_decay, epsilon=1e-8, global_clipnorm=self.clip_norm
         )
         loss = self.loss or (_unflow_loss() if self.unsupervised else None)
