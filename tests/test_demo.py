@@ -11,10 +11,10 @@ def test_a_short_demo_learns_and_draws(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(SystemExit, match=r"^0$"):
         main(["demo", "--steps", "80"])
-    scores = re.search(r"error: ([\d.]+) px \(zero flow: ([\d.]+)", capsys.readouterr().out)
-    assert float(scores[1]) < 14.79  # the best constant flow
-    assert float(scores[2]) == 34.34
-    assert io.read_image("tf-flowops-demo.png").shape == (1000, 1482, 3)
+    shipped, learned = re.findall(r"error ([\d.]+) px \(zero flow: 34.34", capsys.readouterr().out)
+    assert float(shipped) < 1.87  # the authors' RAFT-small
+    assert float(learned) < 14.79  # the best constant flow
+    assert io.read_image("tf-flowops-demo.png").shape == (1000, 2223, 3)
 
 
 def test_a_missing_extra_is_one_line(monkeypatch):

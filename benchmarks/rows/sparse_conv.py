@@ -87,6 +87,6 @@ def rows(gpu: bool) -> Iterator[Row]:
     yield function_row("odd", (1, 47, 155, 67), 90)
     yield function_row("1x1", large, 90, size=1)
     yield function_row("stride 2", large, 90, strides=2)
-    for shape in (small, large):
+    for shape in (SMALL, LARGE):
         yield layer_row(shape, 90)
         yield layer_row(shape, 90, itself=True) if gpu else layer_row(shape, 50)

@@ -7,7 +7,6 @@ import safetensors.numpy
 from tests.external import external
 from tests.models.helpers import full_precision  # noqa: F401
 from tf_flowops import io, models
-from tf_flowops.models import _load
 
 
 @pytest.fixture(scope="module")
@@ -116,11 +115,3 @@ def test_a_missing_or_foreign_file_is_named(name, tmp_path):
     (tmp_path / name).write_text("These are not weights.")
     with pytest.raises(io.FileFormatError, match=name):
         models.load(tmp_path / name)
-
-
-def test_the_default_model_is_the_packaged_file(small, tmp_path, monkeypatch):
-    monkeypatch.setattr(_load, "DEFAULT_PATH", tmp_path / "default.keras")
-    with pytest.raises(FileNotFoundError, match="no default model"):
-        models.load()
-    small.save(tmp_path / "default.keras")
-    assert models.load().count_params() == small.count_params()

@@ -35,11 +35,6 @@ def load(name_or_path: PathLike = "default") -> keras.Model:
     PyTorch is installed. No code in a file is run.
     """
     if name_or_path == "default":
-        if not DEFAULT_PATH.is_file():
-            raise FileNotFoundError(
-                f"this installation has no default model ({DEFAULT_PATH} is absent): "
-                "name a .keras file or a RAFT checkpoint instead"
-            )
         return _read_keras(DEFAULT_PATH)
     path = as_path(name_or_path)
     if not path.is_file():

@@ -107,9 +107,7 @@ class _Run:
         if self.step < self.recipe.steps:
             hidden = not (progress and self.cluster.is_chief)
             if not hidden:
-                print(
-                    f"Starting at step {self.step}. Compiling may take a minute.", file=sys.stderr
-                )
+                print(f"Starting at step {self.step}. Compiling may take minutes.", file=sys.stderr)
             batches = self._warm_up(state)
             with tqdm(
                 total=self.recipe.steps, initial=self.step, unit="step", disable=hidden
