@@ -23,7 +23,7 @@ def integer(name: str, value: object, minimum: int = 1, maximum: int = MAX_SIDE)
 
 def pair(name: str, value: Spatial, minimum: int = 1, maximum: int = MAX_SIDE) -> Pair:
     """(vertical, horizontal), from that or from one integer for both."""
-    is_list = isinstance(value, Sequence) or getattr(value, "ndim", 0)
+    is_list = isinstance(value, Sequence) or (hasattr(value, "ndim") and value.ndim)
     values: Any = value if is_list else (value, value)
     if len(values) != 2:
         raise ValueError(f"{name} must be an int or a (vertical, horizontal) pair, got {value!r}")
