@@ -17,7 +17,7 @@ def _import_build_script() -> ModuleType:
     package = Path(__file__).parent
     # A wheel carries the script inside the package; a checkout has it one level up.
     folder = package if (package / "build_ops.py").exists() else package.parent
-    spec = importlib.util.spec_from_file_location("tf_flowops.build_ops", folder / "build_ops.py")
+    spec = importlib.util.spec_from_file_location("tf_flowops._build", folder / "build_ops.py")
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

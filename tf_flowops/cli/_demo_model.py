@@ -12,8 +12,13 @@ SMOOTHNESS = 0.05
 EDGE_SHARPNESS = 10.0
 
 
+def leaky_relu(values: tf.Tensor) -> tf.Tensor:
+    # TensorFlow's graph optimiser trips over the built-in op in a shared layer, and logs an error.
+    return tf.maximum(values, 0.2 * values)
+
+
 def convolve(channels: int, stride: int = 1) -> keras.Layer:
-    return keras.layers.Conv2D(channels, 3, stride, "same", activation="leaky_relu")
+    return keras.layers.Conv2D(channels, 3, stride, "same", activation=leaky_relu)
 
 
 def small_pwc_net() -> keras.Model:
