@@ -3,10 +3,9 @@
 
 #include "sparse_conv/sparse_conv.h"
 
-namespace flowops {
+namespace flowops::FLOWOPS_TARGET {
 
-// Static, so that each SIMD target keeps its own copy.
-static void CheckRow(const SparseRows& csr, int row) {
+inline void CheckRow(const SparseRows& csr, int row) {
   const int begin = csr.starts[row], end = csr.starts[row + 1];
   if (!csr.HasSoundRange(row)) {
     Refuse("row_starts must rise from 0 to the ", csr.count, " stored values, but row ", row,
@@ -27,4 +26,4 @@ static void CheckRow(const SparseRows& csr, int row) {
          columns[i - 1]);
 }
 
-}  // namespace flowops
+}  // namespace flowops::FLOWOPS_TARGET
