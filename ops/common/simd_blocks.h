@@ -14,7 +14,10 @@ FLOWOPS_INLINE void ForEachBlock(int channels, Body body) {
   constexpr int kVectors = 4;
   int first = 0;
   for (; channels - first >= kVectors * kLanes; first += kVectors * kLanes) {
-    body(first, std::integral_constant<int, kVectors>{}, Load<Vec>, Store<Vec>);
+    body(
+        first, std::integral_constant<int, kVectors>{},
+        [](const float* from) { return Load(from); },
+        [](float* to, Vec value) { Store(to, value); });
   }
   for (; first < channels; first += kLanes) {
     const int count = std::min(kLanes, channels - first);

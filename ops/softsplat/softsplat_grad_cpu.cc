@@ -69,7 +69,9 @@ void GatherRun(const SoftsplatGrad& op, const CpuCall& call, const FlowRun run, 
       if (out) store(out + i * channels + c, sum);
     };
     if constexpr (kFew) {
-      gather(0, [=](const float* from) { return LoadFirst<Quad>(from, channels); }, Store<Quad>);
+      gather(
+          0, [=](const float* from) { return LoadFirst<Quad>(from, channels); },
+          [](float* to, Quad value) { Store(to, value); });
     } else {
       ForEachVector(channels, gather);
     }
