@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 import tf_flowops
+from tf_flowops._fields import pixel_grid
 
 Function = Callable[..., Any]
 
@@ -47,5 +48,5 @@ def noisy_flow(batch: int, height: int, width: int) -> tf.Tensor:
 
 def converging_flow(batch: int, height: int, width: int) -> tf.Tensor:
     """Sends each block of 32 x 32 pixels to one place."""
-    grid = tf.cast(tf.stack(tf.meshgrid(tf.range(width), tf.range(height)), -1), tf.float32)
+    grid = pixel_grid(height, width)
     return tf.tile((15.5 - grid % 32)[None], [batch, 1, 1, 1])

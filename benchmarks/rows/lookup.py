@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import tf_flowops
 from benchmarks.row import Row, noisy_flow, smooth_flow
+from tf_flowops._fields import pixel_grid
 
 LOOKUPS = 12
 SMALL, FULL_HD, TRAINING = (4, 46, 62, 256), (1, 136, 240, 256), (16, 40, 56, 128)
@@ -40,7 +41,7 @@ def rows(gpu: bool) -> Iterator[Row]:
         batch, height, width, channels = shape = shape if gpu else (1, *shape[1:])
 
         def inputs() -> list[tf.Tensor]:
-            grid = tf.cast(tf.stack(tf.meshgrid(tf.range(width), tf.range(height)), -1), tf.float32)
+            grid = pixel_grid(height, width)
             maps = [tf.random.normal(shape, dtype=dtype or "float32") for _ in range(2)]
             return maps + [grid + flow(batch, height, width) for _ in range(LOOKUPS)]
 
