@@ -2,6 +2,7 @@
 
 #include "common/tf_bridge.h"
 #include "tensorflow/core/platform/threadpool.h"
+#include "tensorflow/core/util/determinism.h"
 
 #ifdef FLOWOPS_CUDA
 #include "xla/stream_executor/stream.h"
@@ -37,7 +38,8 @@ class Kernel final : public tf::OpKernel {
       call.inputs.push_back(ToBuffer(context->input(i)));
       input_shapes.push_back(ToShape(context->input(i).shape()));
     }
-    const std::unique_ptr<Plan> plan = MakePlan(type_string(), attributes_, input_shapes);
+    const std::unique_ptr<Plan> plan =
+        MakePlan(type_string(), WithDeterminism(attributes_), input_shapes);
 
     for (const Shape& shape : plan->OutputShapes()) {
       tf::TensorShape tensor_shape;
@@ -75,7 +77,7 @@ Attributes AttributesOf(const char* op_name, tf::shape_inference::InferenceConte
     const bool given = context->GetAttr(attribute.name(), &value).ok();
     values[attribute.name()] = given ? *value : attribute.default_value();
   }
-  return ReadAttributes(tf::AttrSlice(&values));
+  return WithDeterminism(ReadAttributes(tf::AttrSlice(&values)));
 }
 
 void InferShapes(const char* op_name, tf::shape_inference::InferenceContext* context) {
@@ -112,6 +114,11 @@ Attributes ReadAttributes(tf::AttrSlice node) {
       attributes.SetInts(name, {value.list().i().begin(), value.list().i().end()});
     }
   }
+  return attributes;
+}
+
+Attributes WithDeterminism(Attributes attributes) {
+  attributes.SetInts("deterministic", {tf::OpDeterminismRequired()});
   return attributes;
 }
 

@@ -65,7 +65,8 @@ class Lowering final : public tf::XlaOpKernel {
       }
     }
 
-    const std::unique_ptr<Plan> plan = MakePlan(type_string(), attributes_, inputs);
+    const Attributes attributes = WithDeterminism(attributes_);
+    const std::unique_ptr<Plan> plan = MakePlan(type_string(), attributes, inputs);
     const Shapes outputs = plan->OutputShapes();
     std::vector<xla::Shape> results;
     for (const Shape& output : outputs) {
@@ -75,7 +76,7 @@ class Lowering final : public tf::XlaOpKernel {
     results.push_back(RowMajor(xla::U8, {scratch_bytes}));
 
     const std::string config =
-        "{op = \"" + type_string() + "\", attributes = \"" + attributes_.Encode() + "\"}";
+        "{op = \"" + type_string() + "\", attributes = \"" + attributes.Encode() + "\"}";
     const xla::XlaOp call = xla::CustomCallWithLayout(
         context->builder(), kCallTarget, operands, xla::ShapeUtil::MakeTupleShape(results),
         operand_shapes, config, /*has_side_effect=*/false, /*output_operand_aliasing=*/{},
