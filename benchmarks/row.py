@@ -22,10 +22,13 @@ class Row:
     baselines: dict[str, Function]  # each is timed as a graph and under XLA
     features: Sequence[int] = (0,)  # the inputs that follow --dtype
     watched: Sequence[int] | None = None  # the inputs that get gradients, if not all
-    # H100 milliseconds, forward and backward alone: the fastest other library, measured
-    # separately, and the limit that memory bandwidth or float32 arithmetic sets.
-    peer: tuple[float | None, float | None] = (None, None)
-    floor: tuple[float | None, float | None] = (None, None)
+    operations: float = 0  # of the forward pass, where arithmetic may set the floor
+    linear: bool = False  # so that its backward pass need not read the inputs
+    large: bool = False  # its baselines need the GPU's memory to themselves
+
+    @property
+    def name(self) -> str:
+        return f"{self.op} {self.case}"
 
 
 def twins(op: str, **options: Any) -> tuple[Function, dict[str, Function]]:

@@ -19,35 +19,39 @@ MAX_INPUT_SETS = 48
 @dataclass
 class Timing:
     milliseconds: float
-    peak_megabytes: float | None = None  # beyond the inputs, outputs included
+    peak_megabytes: float  # beyond the inputs, outputs included
     kernels: dict[str, float] = field(default_factory=dict)
+
+
+def bytes_in(tensors: Any) -> int:
+    return sum(x.shape.num_elements() * x.dtype.size for x in tf.nest.flatten(tensors))
+
+
+def peak_megabytes(call: Callable[..., Any], inputs: Sequence[Any], device: str) -> float:
+    call(*inputs)  # compiling takes memory of its own
+    tf.test.experimental.sync_devices()
+    tf.config.experimental.reset_memory_stats(device)
+    before = tf.config.experimental.get_memory_info(device)["current"]
+    call(*inputs)
+    tf.test.experimental.sync_devices()
+    return (tf.config.experimental.get_memory_info(device)["peak"] - before) / 1e6
 
 
 def time_on_cpu(call: Callable[..., Any], inputs: Sequence[Any], seconds: float = 1.0) -> Timing:
     """The median of at least five calls."""
-    call(*inputs)
+    peak = peak_megabytes(call, inputs, "CPU:0")
     times: list[float] = []
     while len(times) < 5 or sum(times) < seconds:
         start = time.perf_counter()
         call(*inputs)
         times.append(time.perf_counter() - start)
-    return Timing(1e3 * statistics.median(times))
+    return Timing(1e3 * statistics.median(times), peak)
 
 
 def time_on_gpu(call: Callable[..., Any], inputs: Sequence[Any]) -> Timing:
     """The mean sum of kernel, copy and memset times, with inputs and outputs rotated."""
-    call(*inputs)
-    tf.test.experimental.sync_devices()
-    tf.config.experimental.reset_memory_stats("GPU:0")
-    before = tf.config.experimental.get_memory_info("GPU:0")["current"]
-    call(*inputs)
-    tf.test.experimental.sync_devices()
-    peak = tf.config.experimental.get_memory_info("GPU:0")["peak"] - before
-
-    size = sum(
-        tensor.shape.num_elements() * tensor.dtype.size for tensor in tf.nest.flatten(inputs)
-    )
-    count = min(MAX_INPUT_SETS, int(ROTATED_BYTES / size) + 2)
+    peak = peak_megabytes(call, inputs, "GPU:0")
+    count = min(MAX_INPUT_SETS, int(ROTATED_BYTES / bytes_in(inputs)) + 2)
     sets = [tf.nest.map_structure(lambda x: tf.raw_ops.DeepCopy(x=x), inputs) for _ in range(count)]
     outputs = collections.deque((call(*copy) for copy in sets), count)
     calls = max(8, count)
@@ -57,7 +61,7 @@ def time_on_gpu(call: Callable[..., Any], inputs: Sequence[Any]) -> Timing:
             outputs.extend(call(*sets[index % count]) for index in range(calls))
             tf.test.experimental.sync_devices()
         kernels = {name: total / calls for name, total in device_times(Path(folder)).items()}
-    return Timing(sum(kernels.values()), peak / 1e6, kernels)
+    return Timing(sum(kernels.values()), peak, kernels)
 
 
 def device_times(folder: Path) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Correlation at the sizes of FlowNetC and PWC-Net, then off the usual path."""
 
+import dataclasses
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -23,8 +24,19 @@ def by_matrix_products(first: tf.Tensor, second: tf.Tensor, reach: int, step: in
     return tf.concat(costs, -1) / channels
 
 
+def pairs_inside(height: int, width: int, options: dict[str, Any]) -> int:
+    """How many pairs of pixels meet, leaving out displacements that point off the map."""
+    defaults = {"max_displacement": 4, "displacement_stride": 1, "offset": 0}
+    per_axis = (np.broadcast_to(options.get(name, value), 2) for name, value in defaults.items())
+    pairs = 1
+    for size, reach, step, offset in zip((height, width), *per_axis, strict=True):
+        shifts = np.arange(-(reach // step), reach // step + 1) * step + offset
+        pairs *= int(np.maximum(size - np.abs(shifts), 0).sum())
+    return pairs
+
+
 def rows(gpu: bool) -> Iterator[Row]:
-    def row(name: str, shape: tuple[int, ...], options: dict[str, Any], **figures: Any) -> Row:
+    def row(name: str, shape: tuple[int, ...], options: dict[str, Any]) -> Row:
         batch, height, width, channels = shape = shape if gpu else (1, *shape[1:])
         return Row(
             "correlation",
@@ -32,16 +44,16 @@ def rows(gpu: bool) -> Iterator[Row]:
             lambda: [tf.random.normal(shape), tf.random.normal(shape)],
             *twins("correlation", **options),
             features=(0, 1),
-            **figures,
+            operations=2 * batch * channels * pairs_inside(height, width, options),
         )
 
     wide = {"max_displacement": 20, "displacement_stride": 2}
-    flownet = row("FlowNetC", (8, 48, 64, 256), wide, peer=(1.83, 4.24), floor=(0.054, 0.108))
+    flownet = row("FlowNetC", (8, 48, 64, 256), wide)
     flownet.baselines["matrix products"] = partial(by_matrix_products, reach=20, step=2)
-    yield flownet
-    yield row("PWC level 2", (8, 96, 128, 32), {}, peer=(0.344, 0.388), floor=(0.019, 0.027))
-    yield row("PWC level 4", (8, 24, 32, 96), {}, peer=(0.041, 0.036), floor=(0.0022, 0.0038))
-    yield row("1080p/4", (1, 272, 480, 64), {}, peer=(0.651, 0.831), floor=(0.036, 0.058))
+    yield dataclasses.replace(flownet, large=gpu)
+    yield row("PWC level 2", (8, 96, 128, 32), {})
+    yield row("PWC level 4", (8, 24, 32, 96), {})
+    yield row("1080p/4", (1, 272, 480, 64), {})
 
     for channels in (3, 67, 196):
         yield row("odd", (1, 47, 155, channels), {})

@@ -1,7 +1,6 @@
 """Block means of frames and of features, beside TensorFlow's own pooling."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import tensorflow as tf
 
@@ -9,16 +8,16 @@ from benchmarks.row import Row, twins
 
 
 def rows(gpu: bool) -> Iterator[Row]:
-    def row(shape: tuple[int, ...], scale: int, **figures: Any) -> Row:
+    def row(shape: tuple[int, ...], scale: int) -> Row:
         batch, height, width, channels = shape = shape if gpu else (1, *shape[1:])
         function, baselines = twins("downsample", scale=scale)
         baselines["avg_pool2d"] = lambda image: tf.nn.avg_pool2d(image, scale, scale, "VALID")
         case = f"scale {scale}: N{batch} {height}x{width} C{channels}"
         return Row(
-            "downsample", case, lambda: [tf.random.normal(shape)], function, baselines, **figures
+            "downsample", case, lambda: [tf.random.normal(shape)], function, baselines, linear=True
         )
 
-    yield row((8, 384, 512, 3), 2, peer=(0.018, None), floor=(0.0078, 0.0078))
-    yield row((8, 384, 512, 3), 4, peer=(0.013, None), floor=(0.0067, 0.0067))
+    yield row((8, 384, 512, 3), 2)
+    yield row((8, 384, 512, 3), 4)
     yield row((4, 256, 448, 64), 2)
     yield row((1, 141, 465, 67), 3)

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 import tf_flowops
 from benchmarks.row import Row, noisy_flow, smooth_flow
 from tf_flowops._fields import pixel_grid
 
-LOOKUPS = 12
+LOOKUPS, LEVELS = 12, 4
 SMALL, FULL_HD, TRAINING = (4, 46, 62, 256), (1, 136, 240, 256), (16, 40, 56, 128)
 
 
@@ -36,7 +37,6 @@ def rows(gpu: bool) -> Iterator[Row]:
         run: Callable[..., Any] = keeping_all,
         options: dict[str, Any] | None = None,
         dtype: str | None = None,
-        **figures: Any,
     ) -> Row:
         batch, height, width, channels = shape = shape if gpu else (1, *shape[1:])
 
@@ -49,7 +49,10 @@ def rows(gpu: bool) -> Iterator[Row]:
             partial(run, partial(module.CorrelationPyramid, **options or {}))
             for module in (tf_flowops, tf_flowops.reference)
         )
-        volume_fits = batch * (height * width) ** 2 < 2e8
+        all_pairs = batch * (height * width) ** 2
+        radius = np.broadcast_to((options or {}).get("radius", 4), 2)
+        in_windows = LOOKUPS * LEVELS * batch * height * width * int(np.prod(2 * radius + 2))
+        volume_fits = all_pairs < (2e9 if gpu and run is keeping_all else 2e8)
         return Row(
             "CorrelationPyramid",
             f"{name}: N{batch} {height}x{width} C{channels}",
@@ -58,11 +61,12 @@ def rows(gpu: bool) -> Iterator[Row]:
             {"reference": volume} if volume_fits else {},
             features=() if dtype else (0, 1),
             watched=(0, 1),
-            **figures,
+            operations=2 * channels * min(all_pairs, in_windows),
+            large=volume_fits and all_pairs > 2e8,
         )
 
-    yield row("RAFT", SMALL, peer=(4.28, 10.9 - 4.28), floor=(0.249, 0.746 - 0.249))
-    yield row("1080p/8", FULL_HD, peer=(25.6, 169 - 25.6), floor=(1.20, 3.59 - 1.20))
+    yield row("RAFT", SMALL)
+    yield row("1080p/8", FULL_HD)
     yield row("1080p/8, one output alive", FULL_HD, run=keeping_one)
     yield row("training in bfloat16", TRAINING, dtype="bfloat16")
     yield row("odd", (1, 47, 155, 67))

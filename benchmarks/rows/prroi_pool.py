@@ -1,7 +1,6 @@
 """Precise RoI pooling of a detector's proposals, then of other sizes of box."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import tensorflow as tf
 
@@ -22,20 +21,17 @@ def proposals(batch: int, count: int, height: int, width: int, sides: tuple[int,
 
 
 def rows(gpu: bool) -> Iterator[Row]:
-    def row(
-        name: str, shape: tuple[int, ...], count: int, sides: tuple[int, int], **figures: Any
-    ) -> Row:
+    def row(name: str, shape: tuple[int, ...], count: int, sides: tuple[int, int]) -> Row:
         batch, height, width, channels = shape = shape if gpu else (1, *shape[1:])
         return Row(
             "prroi_pool",
             f"{name}: N{batch} {height}x{width} C{channels}, {batch * count} boxes",
             lambda: [tf.random.normal(shape), proposals(batch, count, height, width, sides)],
             *twins("prroi_pool", output_size=7, spatial_scale=1 / STRIDE),
-            **figures,
         )
 
     detector = (2, 50, 76, 256)
-    yield row("proposals", detector, 256, (32, 512), peer=(0.277, 15.1), floor=(0.011, 0.022))
+    yield row("proposals", detector, 256, (32, 512))
     yield row("odd", (1, 47, 155, 67), 100, (32, 512))
     yield row("tracking", (1, 18, 18, 256), 10, (48, 96))
     yield row("large boxes", detector, 256, (512, 1024))

@@ -10,7 +10,7 @@ from benchmarks.rows.warp import FEATURES, FRAME
 
 
 def rows(gpu: bool) -> Iterator[Row]:
-    def row(name: str, shape: tuple[int, ...], flow: Callable[..., Any], **figures: Any) -> Row:
+    def row(name: str, shape: tuple[int, ...], flow: Callable[..., Any]) -> Row:
         *pixels, channels = shape if gpu else (1, *shape[1:])
 
         def inputs() -> list[tf.Tensor]:
@@ -18,10 +18,10 @@ def rows(gpu: bool) -> Iterator[Row]:
             return [image, flow(*pixels), metric]
 
         case = "{}: N{} {}x{} C{}".format(name, *pixels, channels)
-        return Row("softsplat", case, inputs, *twins("softsplat", mode="softmax"), **figures)
+        return Row("softsplat", case, inputs, *twins("softsplat", mode="softmax"))
 
-    yield row("frame", FRAME, smooth_flow, peer=(0.272, 0.477), floor=(0.025, 0.041))
-    yield row("features", FEATURES, smooth_flow, peer=(0.805, 1.29), floor=(0.080, 0.121))
+    yield row("frame", FRAME, smooth_flow)
+    yield row("features", FEATURES, smooth_flow)
     yield row("odd", (1, 47, 155, 67), smooth_flow)
     yield row("noisy flow", FRAME, noisy_flow)
     yield row("many to one", FRAME, converging_flow)

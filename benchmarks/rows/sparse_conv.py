@@ -1,6 +1,7 @@
 """Sparse convolution against the dense one: as a function, by sparsity, and as a layer."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,10 +13,6 @@ import tf_flowops
 from benchmarks.row import Row
 
 SMALL, LARGE = (32, 28, 28, 256), (8, 96, 128, 128)
-ESCOIN = {(SMALL, 80): 1.34, (SMALL, 90): 0.805, (SMALL, 95): 0.479, (SMALL, 98): 0.243}
-ESCOIN[LARGE, 90] = 0.822
-FLOORS = {(SMALL, 80): 0.088, (SMALL, 90): 0.044, (SMALL, 95): 0.022, (SMALL, 98): 0.017}
-FLOORS[LARGE, 90] = 0.043
 
 Shape = tuple[int, int, int, int]
 
@@ -24,9 +21,12 @@ def case(name: str, shape: Shape, percent: int) -> str:
     return "{}, {}% sparse: N{} {}x{} C{}".format(name, percent, *shape)
 
 
+def operations(shape: Shape, percent: int, size: int = 3) -> float:
+    return 2 * math.prod(shape) * shape[3] * size**2 * (1 - percent / 100)
+
+
 def function_row(name: str, shape: Shape, percent: int, size: int = 3, **options: Any) -> Row:
     """Each side gets the gradient of its own form of the weights."""
-    measured = (shape, percent) if name == "3x3" else (shape, 0)
     options["padding"] = "SAME"
 
     @functools.cache
@@ -51,8 +51,7 @@ def function_row(name: str, shape: Shape, percent: int, size: int = 3, **options
         ours,
         {"tf.nn.conv2d": dense},
         features=(0, 2),
-        peer=(ESCOIN.get(measured), None),
-        floor=(FLOORS.get(measured), None),
+        operations=operations(shape, percent, size) / options.get("strides", 1) ** 2,
     )
 
 
@@ -75,6 +74,8 @@ def layer_row(shape: Shape, percent: int, itself: bool = False) -> Row:
         lambda: [tf.random.normal(shape)],
         lambda image: layers(image.dtype)[0](image),
         {"auto" if itself else "Conv2D": lambda image: layers(image.dtype)[1](image)},
+        operations=operations(shape, percent),
+        linear=True,
     )
 
 

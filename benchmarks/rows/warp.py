@@ -11,21 +11,21 @@ FRAME, FEATURES = (1, 1080, 1920, 3), (4, 256, 448, 64)
 
 
 def rows(gpu: bool) -> Iterator[Row]:
-    def row(name: str, shape: tuple[int, ...], flow: Callable[..., Any], **figures: Any) -> Row:
+    def row(name: str, shape: tuple[int, ...], flow: Callable[..., Any], **options: Any) -> Row:
         batch, height, width, channels = shape = shape if gpu else (1, *shape[1:])
         return Row(
             "backward_warp",
             f"{name}: N{batch} {height}x{width} C{channels}",
             lambda: [tf.random.normal(shape), flow(batch, height, width)],
             *twins("backward_warp"),
-            **figures,
+            **options,
         )
 
-    yield row("frame", FRAME, smooth_flow, peer=(0.030, 0.152), floor=(0.022, 0.036))
-    yield row("features", FEATURES, smooth_flow, peer=(0.091, 0.652), floor=(0.079, 0.119))
+    yield row("frame", FRAME, smooth_flow)
+    yield row("features", FEATURES, smooth_flow)
     alone = "flow gradient alone"
-    yield row(alone, FRAME, smooth_flow, watched=[1], peer=(0.030, 0.042), floor=(0.022, 0.028))
-    yield row(alone, FEATURES, smooth_flow, watched=[1], peer=(0.091, 0.116), floor=(0.079, 0.080))
+    yield row(alone, FRAME, smooth_flow, watched=[1])
+    yield row(alone, FEATURES, smooth_flow, watched=[1])
 
     yield row("odd", (1, 47, 155, 67), smooth_flow)
     yield row("noisy flow", FRAME, noisy_flow)
