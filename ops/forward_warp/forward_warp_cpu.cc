@@ -1,8 +1,7 @@
 // The Gaussian separates by axis. Vectors span a row of the window.
 #include <algorithm>
 
-#include "common/flow_runs.h"
-#include "common/simd.h"
+#include "common/scatter.h"
 #include "forward_warp/forward_warp.h"
 
 namespace flowops {
@@ -79,11 +78,10 @@ template <>
 void RunCpu<kTarget>(const ForwardWarp& op, const CpuCall& call) {
   const int64_t height = op.flow[1], width = op.flow[2];
   const auto row = [&](int n, int y) { return call.outputs[0].as() + (n * height + y) * width; };
-  FlowRuns(call.threads, op.flow, call.inputs[0].as(), kCyclesPerPixel)
-      .Scatter(
-          kDensityRadius,
-          [&](int n, Rows band) { std::fill(row(n, band.begin), row(n, band.end), 0.0f); },
-          [&](const FlowRun& run, Rows band) { AddWindows(run, band, width, row(run.image, 0)); });
+  const FlowRuns runs(call.threads, op.flow, call.inputs[0].as(), kCyclesPerPixel);
+  BandScatter(runs, height, kDensityRadius, kDensityRadius)
+      .Run([&](int n, Rows band) { std::fill(row(n, band.begin), row(n, band.end), 0.0f); },
+           [&](const FlowRun& run, Rows band) { AddWindows(run, band, width, row(run.image, 0)); });
 }
 
 template <>

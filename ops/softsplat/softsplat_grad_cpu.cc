@@ -1,7 +1,7 @@
-// Each source gathers all three gradients from its four taps, with vectors across channels.
+// Each source gathers all three gradients from its four taps.
 #include <algorithm>
 
-#include "common/simd.h"
+#include "common/run_blocks.h"
 #include "softsplat/run_taps.h"
 #include "softsplat/softsplat.h"
 
@@ -11,108 +11,140 @@ namespace {
 
 // Each tap's TapGradient, which is all zeros outside the image.
 struct RunGradients {
-  RunGradients(const SplatRule rule, const RunTaps& taps, int length, const SplatTotal* totals) {
+  __attribute__((noinline)) RunGradients(const SplatRule rule, const RunTaps& taps,
+                                         const RunTotals& totals, bool has_output) {
     for (int tap = 0; tap < 4; ++tap) {
-      SplatTotal targets[kRunLength];
-      for (int i = 0; i < length; ++i) {
-        targets[i] = totals ? totals[std::max(taps.pixel[tap][i], 0)] : SplatTotal{};
-      }
-#pragma GCC ivdep
-      for (int i = 0; i < length; ++i) {
-        const TapGradient gradient = rule.GradientOf(taps.weight[tap][i], taps.metric[i],
-                                                     {targets[i].largest, targets[i].weight});
+      ForEachLane(rule, taps.length, [&](const SplatRule& rule, int i) {
+        const TapGradient gradient = rule.GradientOf(
+            taps.Weight(tap, i), taps.metric[i], {totals.largest[tap][i], totals.weight[tap][i]});
         const bool inside = taps.pixel[tap][i] >= 0;
         share[tap][i] = inside ? gradient.share : 0;
         to_flow[tap][i] = inside ? gradient.to_flow : 0;
         to_metric[tap][i] = inside ? gradient.to_metric : 0;
-        follows[tap][i] = inside ? gradient.follows : 0;
-      }
+        follows[tap][i] = inside & has_output ? gradient.follows : 0;
+      });
     }
   }
 
   alignas(64) PerTap<float> share, to_flow, to_metric, follows;
 };
 
-// Writes the image's gradient if it is wanted, and each tap's pull, still spread over four lanes.
-template <bool kFew>
-void GatherRun(const SoftsplatGrad& op, const CpuCall& call, const FlowRun run, const RunTaps& taps,
-               const RunGradients& gradients, const float* zeros, PerTap<Quad>& pulls) {
-  const int channels = op.grid.channels;
-  const int image_offset = run.image * op.grid.height * op.grid.width * channels;
-  const float *splatted = call.inputs[3].as(), *gradient = call.inputs[5].as();
-  const float least_follows = op.want_flow || op.want_metric ? 1 : 2;
-  PerTap<const float*> incoming, output;
-  for (int tap = 0; tap < 4; ++tap) {
-    for (int i = 0; i < run.length; ++i) {
-      const int offset = image_offset + taps.pixel[tap][i] * channels;
-      incoming[tap][i] = taps.pixel[tap][i] < 0 ? zeros : gradient + offset;
-      output[tap][i] = gradients.follows[tap][i] < least_follows ? zeros : splatted + offset;
-    }
+class RunGatherer {
+ public:
+  RunGatherer(const SoftsplatGrad& op, const CpuCall& call)
+      : op_(op), call_(call), pixels_(op.grid.channels), zeros_(op.grid.channels) {}
+
+  void operator()(const FlowRun& run) const {
+    const SplatGrid& grid = op_.grid;
+    const RunTaps taps(run, {0, grid.height}, grid.width, call_.inputs[2].as(), 0);
+    const SplatTotal* totals = call_.inputs[4].as<SplatTotal>();
+    if (totals) totals += run.image * grid.height * grid.width;
+    const bool wants_slopes = op_.want_flow || op_.want_metric;
+    const RunGradients gradients(op_.rule, taps, {taps, totals, {0, grid.height}, grid.width},
+                                 wants_slopes && op_.rule.normalises);
+    alignas(64) PerTap<float> pulls;
+    Gather(run, taps, gradients, pulls);
+    if (wants_slopes) WriteSlopes(run, taps, gradients, pulls);
   }
 
-  using V = std::conditional_t<kFew, Quad, Vec>;
-  const float* image = call.inputs[0].as() + run.first * channels;
-  float* image_gradient = op.want_image ? call.outputs[0].as() + run.first * channels : nullptr;
-  // Large tensors start at the same offset in a page, where a store stalls the next pixel's load.
-  float staged[4 * kRunLength];
-  float* out = kFew ? staged : image_gradient;
-  for (int i = 0; i < run.length; ++i) {
-    V pull[4] = {};
-    const auto gather = [&](int c, auto load, auto store) {
-      const V value = load(image + i * channels + c);
-      V sum{};
-      FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
-        const V slope = load(incoming[tap][i] + c);
-        sum += gradients.share[tap][i] * slope;
-        pull[tap] += slope * (value - load(output[tap][i] + c));
+ private:
+  // Writes the image's gradient if it is wanted, and each tap's pull.
+  __attribute__((noinline)) void Gather(const FlowRun run, const RunTaps& taps,
+                                        const RunGradients& gradients, PerTap<float>& pulls) const {
+    const SplatGrid& grid = op_.grid;
+    const int64_t channels = grid.channels, row_size = grid.width * channels;
+    const int64_t image_offset = run.image * grid.height * row_size;
+    const float* values = call_.inputs[0].as() + run.first * channels;
+    const float* gradient = call_.inputs[5].as() + image_offset;
+    // No tap follows an output that was not passed.
+    const bool has_output = (op_.want_flow || op_.want_metric) && op_.rule.normalises;
+    const float* output = has_output ? call_.inputs[3].as() + image_offset : gradient;
+    const RunBlocks blocks(run, grid.height, grid.width, channels);
+    const QuadPixels pixels = pixels_;
+
+    alignas(64) float staged[4 * kRunLength + kLanes];
+    for (int first = 0; blocks.gathers && first < run.length; first += kLanes) {
+      Vec pull[4][4];
+#pragma GCC unroll 1
+      for (int k = 0; k < 4; ++k) {
+        const int i = first + k * kQuads;
+        Vec incoming[4], splatted[4], sum{};
+        blocks.Gather(pixels, gradient, row_size, i, incoming);
+        blocks.Gather(pixels, output, row_size, i, splatted);
+        const Vec value = pixels.Load(values, i, run.length);
+        FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
+          sum += Spread(&gradients.share[tap][i]) * incoming[tap];
+          const Vec excess = Spread(&gradients.follows[tap][i]) > 0 ? value - splatted[tap] : value;
+          pull[tap][k] = pixels.Trim(incoming[tap] * excess);
+        }
+        pixels.Store(staged + i * channels, sum);
       }
-      if (out) store(out + i * channels + c, sum);
-    };
-    if constexpr (kFew) {
-      gather(
-          0, [=](const float* from) { return LoadFirst<Quad>(from, channels); },
-          [](float* to, Quad value) { Store(to, value); });
-    } else {
-      ForEachVector(channels, gather);
+      FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap)
+          Store(&pulls[tap][first], SumQuads(pull[tap]));
     }
-    FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
-      if constexpr (kFew)
-        pulls[tap][i] = pull[tap];
-      else
-        pulls[tap][i] = Quad{Sum(pull[tap])};
-    }
-  }
-  if (kFew && image_gradient) std::copy_n(staged, run.length * channels, image_gradient);
-}
 
-void WriteSlopes(const CpuCall& call, const FlowRun run, const RunTaps& taps,
-                 const RunGradients& gradients, const PerTap<Quad>& spread) {
-  alignas(64) PerTap<float> pulls;
-  for (int tap = 0; tap < 4; ++tap) {
-    const auto* lanes = reinterpret_cast<const float*>(spread[tap]);
-    for (int i = 0; i < run.length; ++i, lanes += 4) {
-      const float pull = (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]);
-      pulls[tap][i] = taps.pixel[tap][i] < 0 ? 0 : pull;
-    }
+    const Buffer& image_gradient = call_.outputs[0];
+    const bool streams = StreamsPixels(image_gradient, channels);
+    float* out = blocks.gathers   ? staged
+                 : op_.want_image ? image_gradient.as() + run.first * channels
+                                  : nullptr;
+    blocks.ForEachOther(run.length, [&](int i) {
+      const float *incoming[4], *splatted[4];
+      float share[4];
+      FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
+        const int64_t offset = taps.pixel[tap][i] * channels;
+        incoming[tap] = offset < 0 ? zeros_.data() : gradient + offset;
+        splatted[tap] = gradients.follows[tap][i] > 0 ? output + offset : zeros_.data();
+        share[tap] = gradients.share[tap][i];
+      }
+      Vec pull[4] = {};
+      ForEachVector(channels, [&](int c, auto load, auto store) {
+        const Vec value = load(values + i * channels + c);
+        Prefetch(values + i * channels + c, kStreamAhead);
+        Prefetch(incoming[3] + c, row_size * sizeof(float));
+        Prefetch(splatted[3] + c, row_size * sizeof(float));
+        Vec sum{};
+        FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
+          const Vec slope = load(incoming[tap] + c);
+          sum += share[tap] * slope;
+          pull[tap] += slope * (value - load(splatted[tap] + c));
+        }
+        if (out) streams ? Stream(out + i * channels + c, sum) : store(out + i * channels + c, sum);
+      });
+      FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) pulls[tap][i] =
+          taps.pixel[tap][i] < 0 ? 0 : Sum(pull[tap]);
+    });
+    if (blocks.gathers && op_.want_image)
+      WriteOut(staged, run.length * channels, image_gradient, run.first * channels);
   }
-  float flow[2 * kRunLength], metric[kRunLength];
-  for (int i = 0; i < run.length; ++i) {
-    const SplatTaps slopes(run.x + i, run.y, run.flow[2 * i], run.flow[2 * i + 1]);
-    float along_x = 0, along_y = 0, along_metric = 0;
-    FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
-      const float pull = gradients.to_flow[tap][i] * pulls[tap][i];
-      const bool inside = taps.pixel[tap][i] >= 0;
-      along_x += (inside ? slopes.SlopeX(tap) : 0) * pull;
-      along_y += (inside ? slopes.SlopeY(tap) : 0) * pull;
-      along_metric += gradients.to_metric[tap][i] * pulls[tap][i];
+
+  __attribute__((noinline)) void WriteSlopes(const FlowRun run, const RunTaps& taps,
+                                             const RunGradients& gradients,
+                                             const PerTap<float>& pulls) const {
+    alignas(64) float flow[2 * kRunLength], metric[kRunLength];
+    for (int i = 0; i < run.length; i += kLanes) {
+      Vec along_x{}, along_y{}, along_metric{};
+      FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
+        const IntVec inside = LoadInts(&taps.pixel[tap][i]) >= 0;
+        const Vec pull = Load(&pulls[tap][i]), to_flow = Load(&gradients.to_flow[tap][i]) * pull;
+        const Vec down = inside ? Load(&taps.down[tap / 2][i]) : Vec{};
+        const Vec across = inside ? Load(&taps.across[tap % 2][i]) : Vec{};
+        along_x += (tap % 2 ? down : -down) * to_flow;
+        along_y += (tap / 2 ? across : -across) * to_flow;
+        along_metric += Load(&gradients.to_metric[tap][i]) * pull;
+      }
+      StorePairs(flow + 2 * i, along_x, along_y);
+      Store(metric + i, along_metric);
     }
-    flow[2 * i] = along_x;
-    flow[2 * i + 1] = along_y;
-    metric[i] = along_metric;
+    if (call_.outputs[1].data) WriteOut(flow, 2 * run.length, call_.outputs[1], 2 * run.first);
+    if (call_.outputs[2].data) WriteOut(metric, run.length, call_.outputs[2], run.first);
   }
-  if (float* out = call.outputs[1].as()) std::copy_n(flow, 2 * run.length, out + 2 * run.first);
-  if (float* out = call.outputs[2].as()) std::copy_n(metric, run.length, out + run.first);
-}
+
+  const SoftsplatGrad& op_;
+  const CpuCall& call_;
+  const QuadPixels pixels_;
+  const std::vector<float> zeros_;
+};
 
 }  // namespace
 }  // namespace FLOWOPS_TARGET
@@ -121,27 +153,9 @@ using namespace FLOWOPS_TARGET;
 
 template <>
 void RunCpu<kTarget>(const SoftsplatGrad& op, const CpuCall& call) {
-  const SplatGrid& grid = op.grid;
-  const std::vector<float> zeros(grid.channels);
-  const SplatTotal* totals = call.inputs[4].as<SplatTotal>();
-  const bool few = grid.channels <= 4;
-  const auto gather = few ? GatherRun<true> : GatherRun<false>;
-  const FlowRuns runs(call.threads, op.image, call.inputs[1].as(), 50 + 2 * int64_t{grid.channels});
-  runs.ForEach([&](const FlowRun& run) {
-    const RunTaps taps(run, {0, grid.height}, grid.width, call.inputs[2].as());
-    const int first = run.image * grid.height * grid.width;
-    const auto prefetch = [&](const Buffer& input, int floats) {
-      if (!input.data) return;
-      taps.PrefetchBelow(input.as() + first * floats, floats * sizeof(float), run.length,
-                         grid.width);
-    };
-    prefetch(call.inputs[4], 2);
-    if (few) prefetch(call.inputs[3], grid.channels), prefetch(call.inputs[5], grid.channels);
-    const RunGradients gradients(op.rule, taps, run.length, totals ? totals + first : nullptr);
-    alignas(64) PerTap<Quad> pulls;
-    gather(op, call, run, taps, gradients, zeros.data(), pulls);
-    if (op.want_flow || op.want_metric) WriteSlopes(call, run, taps, gradients, pulls);
-  });
+  const FlowRuns runs(call.threads, op.image, call.inputs[1].as(),
+                      30 + 2 * int64_t{op.grid.channels});
+  runs.ForEach(RunGatherer(op, call));
 }
 
 }  // namespace flowops

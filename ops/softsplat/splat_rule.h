@@ -10,7 +10,8 @@ namespace flowops {
 
 // The weight of the pixel before (side 0) or after (side 1) a position, with `whole` the floor of
 // `offset`. Neither is 1 minus the other, which would cost a small weight its precision.
-FLOWOPS_INLINE float SideWeight(int side, float offset, float whole) {
+template <class V>
+FLOWOPS_INLINE V SideWeight(int side, V offset, V whole) {
   return side ? offset - whole : (whole + 1) - offset;
 }
 
@@ -22,8 +23,8 @@ struct SplatTaps {
   FLOWOPS_INLINE SplatTaps(int x, int y, float dx, float dy)
       : left(Locate(x, dx).index),
         top(Locate(y, dy).index),
-        across{SideWeight(0, dx, left - x), SideWeight(1, dx, left - x)},
-        down{SideWeight(0, dy, top - y), SideWeight(1, dy, top - y)} {}
+        across{SideWeight<float>(0, dx, left - x), SideWeight<float>(1, dx, left - x)},
+        down{SideWeight<float>(0, dy, top - y), SideWeight<float>(1, dy, top - y)} {}
 
   // y * width + x, or -1 outside the rows [begin, end) of the image.
   FLOWOPS_INLINE int Pixel(int tap, int begin, int end, int width) const {
