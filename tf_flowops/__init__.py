@@ -19,6 +19,7 @@ from tf_flowops import (
     training,
     viz,
 )
+from tf_flowops._export import export_portable
 from tf_flowops.functional import (
     CorrelationPyramid,
     SparseKernel,
@@ -45,6 +46,7 @@ __all__ = [
     "correlation",
     "data",
     "downsample",
+    "export_portable",
     "forward_warp",
     "functional",
     "geometry",

@@ -5,6 +5,7 @@ import importlib.util
 import os
 import sys
 import warnings
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -49,7 +50,20 @@ _found, why_no_cuda = _find_library()
 path: Path = _found.path
 cache_folder: Path = _build.cache_folder()
 cuda_architectures: tuple[int, ...] = _found.cuda_architectures
-raw_ops = tf.load_op_library(str(path))
+_native_ops = tf.load_op_library(str(path))
+# Only a portable export sets this, for its own thread and while it traces.
+ops_in_use: ContextVar[ModuleType] = ContextVar("ops_in_use", default=_native_ops)
+
+
+class _RawOps:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(ops_in_use.get(), name)
+
+    def __dir__(self) -> list[str]:
+        return dir(ops_in_use.get())
+
+
+raw_ops = _RawOps()
 
 _native = ctypes.CDLL(str(path))
 # The instruction sets that this processor can run, narrowest first. The last is in use.

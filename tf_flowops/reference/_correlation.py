@@ -24,7 +24,7 @@ def correlation(
     window = centred_window(
         max_displacement, displacement_stride, kernel_size, stride, offset, groups
     )
-    return _correlate(floats("first", first), floats("second", second), window)
+    return correlate(floats("first", first), floats("second", second), window)
 
 
 def spatial_correlation(
@@ -40,7 +40,7 @@ def spatial_correlation(
 ) -> tf.Tensor:
     """`tf_flowops.spatial_correlation` in plain TensorFlow."""
     window = sampler_window(kernel_size, patch_size, stride, padding, dilation, dilation_patch)
-    costs = _correlate(floats("first", first), floats("second", second), window)
+    costs = correlate(floats("first", first), floats("second", second), window)
     return tf.reshape(costs, [*sizes(costs, 4)[:3], *window.patch_size])
 
 
@@ -48,7 +48,7 @@ def _pad(maps: tf.Tensor, margin: Pair) -> tf.Tensor:
     return tf.pad(maps, [(0, 0), (margin[0], margin[0]), (margin[1], margin[1]), (0, 0)])
 
 
-def _correlate(first: tf.Tensor, second: tf.Tensor, window: Window) -> tf.Tensor:
+def correlate(first: tf.Tensor, second: tf.Tensor, window: Window) -> tf.Tensor:
     batch, height, width, channels = sizes(first, 4)
     shifts_y, shifts_x = (
         range(shift, shift + patch * step, step)
@@ -80,6 +80,10 @@ def _pool(costs: tf.Tensor, window: Window) -> tf.Tensor:
             window.kernel_size, window.dilation, window.stride, strict=True
         )
     )
-    padded = _pad(costs, window.padding)
+    # FlowNet's spelling can ask for a negative padding, which crops.
+    top, left = (max(-margin, 0) for margin in window.padding)
+    if top or left:
+        costs = costs[:, top : -top or None, left : -left or None]
+    padded = _pad(costs, (window.padding[0] + top, window.padding[1] + left))
     total = tf.add_n([padded[:, row, column] for row in rows for column in columns])
     return total / (len(rows) * len(columns)) if window.mean else total

@@ -1,0 +1,119 @@
+"""The twins under the native ops' names and arguments, for a portable export to call instead."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tf_flowops import reference
+from tf_flowops._arguments import Pair, TensorLike
+from tf_flowops._correlation_window import Window
+from tf_flowops.functional import SparseKernel
+from tf_flowops.reference._correlation import correlate
+from tf_flowops.reference._precision import widen
+from tf_flowops.reference._prroi_pool import pool
+from tf_flowops.reference._sparse_conv import dense_kernel
+
+_EPSILON = 1e-7
+_DENOMINATORS = {
+    "addeps": lambda weight: weight + _EPSILON,
+    "zeroeps": lambda weight: tf.where(tf.equal(weight, 0), 1.0, weight),
+    "clipeps": lambda weight: tf.maximum(weight, _EPSILON),
+}
+
+flow_ops_convex_upsample = reference.convex_upsample
+flow_ops_downsample = reference.downsample
+flow_ops_forward_warp = reference.forward_warp
+
+
+def flow_ops_correlation(first: tf.Tensor, second: tf.Tensor, **window: Any) -> tf.Tensor:
+    return correlate(first, second, Window(**window))
+
+
+def flow_ops_warp(image: tf.Tensor, offsets: tf.Tensor, relative: bool, border: str) -> tf.Tensor:
+    read = reference.backward_warp if relative else reference.sample
+    return read(image, offsets, border=border)
+
+
+def flow_ops_prroi_pool(
+    features: tf.Tensor, rois: tf.Tensor, output_size: Pair, spatial_scale: float
+) -> tf.Tensor:
+    # The boxes stay float32, since LiteRT cannot compute in float64.
+    return pool(features, rois, output_size, spatial_scale)
+
+
+class Splat(NamedTuple):
+    splatted: tf.Tensor
+
+
+def flow_ops_softsplat(
+    image: tf.Tensor, flow: tf.Tensor, metric: tf.Tensor, mode: str, denominator: str
+) -> Splat:
+    if mode in ("sum", "average"):
+        metric = None
+    if denominator == "exact" or mode == "sum":
+        return Splat(reference.softsplat(image, flow, metric, mode=mode))
+    values = widen(image)
+    mass = tf.ones_like(flow[..., :1]) if metric is None else metric
+    if mode == "softmax":
+        # The mean cannot overflow, and beside a weight this large the epsilon is nothing.
+        weight = reference.softsplat(tf.exp(tf.minimum(mass, 60.0)), flow, mode="sum")
+        sums = weight * reference.softsplat(values, flow, metric, mode=mode)
+    else:
+        weight, sums = (reference.softsplat(x, flow, mode="sum") for x in (mass, mass * values))
+    return Splat(tf.cast(sums / _DENOMINATORS[denominator](weight), image.dtype))
+
+
+def flow_ops_pyramid(
+    maps: tf.Tensor, like: tf.Tensor, levels: int, pool: Pair
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The maps as they are, and a tensor whose shape carries the options to the lookup."""
+    return maps, tf.zeros([levels, *pool])
+
+
+def flow_ops_correlation_lookup(
+    first: tf.Tensor, second: tf.Tensor, layout: tf.Tensor, coords: tf.Tensor, radius: Pair
+) -> tf.Tensor:
+    # TensorFlow and LiteRT's converter merge the equal volumes of repeated lookups.
+    levels, *pooling = layout.shape
+    return reference.CorrelationPyramid(first, second, levels, radius, pool=pooling)(coords)
+
+
+def flow_ops_sparse_conv2d(
+    image: tf.Tensor,
+    bias: TensorLike,
+    use_bias: bool,
+    relu: bool,
+    groups: int,
+    strides: Pair,
+    dilations: Pair,
+    same: bool,
+    padding_before: Pair,
+    padding_after: Pair,
+    **kernel: Any,
+) -> tf.Tensor:
+    sides = [(0, 0), *zip(padding_before, padding_after, strict=True), (0, 0)]
+    return reference.sparse_conv2d(
+        image,
+        _kernel(**kernel),
+        bias if use_bias else None,
+        strides=strides,
+        padding="same" if same else sides,
+        dilations=dilations,
+        groups=groups,
+        relu=relu,
+    )
+
+
+def flow_ops_sparse_kernel_to_dense(values: tf.Tensor, **structure: Any) -> tf.Tensor:
+    return dense_kernel(_kernel(values, **structure), tf.float32)
+
+
+def _kernel(
+    values: tf.Tensor,
+    row_starts: tf.Tensor,
+    columns: tf.Tensor,
+    kernel_size: Pair,
+    kernel_channels: int,
+    filters: int,
+) -> SparseKernel:
+    return SparseKernel(values, row_starts, columns, (*kernel_size, kernel_channels, filters))
