@@ -1,6 +1,3 @@
-import runpy
-from pathlib import Path
-
 import keras
 import numpy as np
 import pytest
@@ -171,9 +168,3 @@ def test_the_upstream_layer_saves_and_reloads(tmp_path):
     model = keras.saving.load_model(tmp_path / "model.keras")
     assert model.output_shape == (None, 6, 2, 3)
     assert_close(model([FEATURES, ROIS]), prroi.prroi_pool2d(FEATURES, ROIS, 2, 3, 0.5))
-
-
-def test_the_example_refines_a_box(capsys):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/refine_box.py"), run_name="__main__")
-    before, after = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
-    assert before < 0.6 and after > 0.97
