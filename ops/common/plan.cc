@@ -13,7 +13,6 @@ void AddPlanner(const std::string& op_name, Planner planner) { Planners()[op_nam
 
 std::unique_ptr<Plan> MakePlan(const std::string& op_name, const Attributes& attributes,
                                const Shapes& inputs) {
-  for (size_t i = 0; i < inputs.size(); ++i) CheckSize("input " + std::to_string(i), inputs[i]);
   std::unique_ptr<Plan> plan = Planners().at(op_name)(attributes, inputs);
   for (const Shape& output : plan->OutputShapes()) CheckSize("the output", output);
   return plan;

@@ -1,6 +1,7 @@
 // The Plan of one description.
 #pragma once
 
+#include "common/cost_limits.h"
 #include "common/plan.h"
 
 namespace flowops {
@@ -15,7 +16,7 @@ class PlanOf final : public Plan {
 
   Shapes OutputShapes() const override { return op_.OutputShapes(); }
   int64_t ScratchBytes(Device device, DType type) const override {
-    return op_.ScratchBytes(device, type);
+    return CheckedScratch(op_.ScratchBytes(device, type));
   }
   int FirstAxisSource(int output) const override { return Op::FirstAxisSource(output); }
 

@@ -23,6 +23,7 @@ std::string ToString(const Shape& shape) {
 }
 
 Shape Match(const char* name, const Shape& got, const char* layout, const Shape& want) {
+  CheckSize(name, got);
   if (!got.known_rank) return want;
   if (!want.known_rank) return got;
   Shape merged = want;

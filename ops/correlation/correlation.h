@@ -1,6 +1,7 @@
 // Windowed correlation of two feature maps. Every public form of it maps onto these attributes.
 #pragma once
 
+#include "common/cost_limits.h"
 #include "common/op.h"
 
 namespace flowops {
@@ -98,6 +99,9 @@ struct Correlation : Description {
     geometry.y = ReadAxis(attributes, 0);
     geometry.x = ReadAxis(attributes, 1);
     CheckSize("one pixel's output", {geometry.y.patch, geometry.x.patch, geometry.groups});
+    const Shape costs = OutputShapes()[0];
+    CheckSize("the output", costs);
+    CheckTaps(geometry.y.kernel, geometry.x.kernel, {costs.elements()});
     const double terms = 1.0 * geometry.y.kernel * geometry.x.kernel * geometry.GroupChannels();
     geometry.scale = attributes.Bool("mean") && terms > 0 ? 1 / terms : 1;
   }
@@ -140,6 +144,8 @@ struct CorrelationGrad : Correlation {
         want_first(attributes.Bool("want_first")),
         want_second(attributes.Bool("want_second")) {
     Match("gradient", inputs[2], "[N, Ho, Wo, D]", Correlation::OutputShapes()[0]);
+    CheckTaps(geometry.y.kernel, geometry.x.kernel,
+              {features[0], features[1], features[2], geometry.OutputChannels()});
   }
 
   Shapes OutputShapes() const {

@@ -46,7 +46,7 @@ struct PrroiPool : Description {
   PrroiPool(const Attributes& attributes, const Shapes& inputs) {
     const auto [rows, columns] = attributes.Pair("output_size", 1, kMaxSide);
     const float scale = attributes.Float("spatial_scale");
-    if (!(scale > 0 && scale <= FLT_MAX)) {
+    if (!(scale >= FLT_MIN && scale <= FLT_MAX)) {  // a kernel would flush less to 0
       Refuse("spatial_scale must be positive and finite, got ", std::to_string(scale));
     }
     features = MatchImage("features", inputs[0]);

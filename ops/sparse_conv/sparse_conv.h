@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/cost_limits.h"
 #include "common/op.h"
 #include "sparse_conv/tiling.h"
 
@@ -89,6 +90,8 @@ struct SparseConvBase : SparseKernelOp {
     conv.y = ReadAxis(attributes, 0);
     conv.x = ReadAxis(attributes, 1);
     output = {image[0], conv.y.outputs, conv.x.outputs, conv.filters};
+    CheckSize("the output", output);
+    CheckTaps(kernel[0], kernel[1], {output[0], output[1], output[2], channels});
   }
 
   Shape image, output;
@@ -141,6 +144,7 @@ struct SparseConv2DGrad : SparseConvBase {
         want_image(attributes.Bool("want_image")),
         want_values(attributes.Bool("want_values")) {
     Match("gradient", inputs[4], "[N, Ho, Wo, filters]", output);
+    if (want_image) CheckTaps(kernel[0], kernel[1], {image[0], image[1], image[2], conv.filters});
   }
 
   Shapes OutputShapes() const {
