@@ -26,13 +26,26 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the CUDA kernels on an emulator, in place of the CPU kernels",
     )
+    parser.addoption(
+        "--sanitize", action="store_true", help="run the kernels under AddressSanitizer and UBSan"
+    )
 
 
 def pytest_configure(config):
-    if config.getoption("--emulate-cuda"):
-        from tests.emulator.build import build_emulated_library
+    emulate, sanitize = config.getoption("--emulate-cuda"), config.getoption("--sanitize")
+    if not emulate and not sanitize:
+        return
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # neither library has kernels for a real GPU
+    import build_ops
+    from tests import sanitizers
+    from tests.emulator.build import EmulatorBuilder
 
-        os.environ["TF_FLOWOPS_LIBRARY"] = str(build_emulated_library())
+    builder_class = EmulatorBuilder if emulate else build_ops.Builder
+    builder = (sanitizers.sanitized(builder_class) if sanitize else builder_class)(cuda=None)
+    os.environ["TF_FLOWOPS_LIBRARY"] = str(build_ops.cached_library(builder).path.parent)
+    if sanitize and not sanitizers.are_loaded():
+        config.pluginmanager.getplugin("capturemanager").stop_global_capturing()
+        sanitizers.restart_with_sanitizers(builder.cxx)
 
 
 def pytest_generate_tests(metafunc):

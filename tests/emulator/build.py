@@ -33,7 +33,3 @@ class EmulatorBuilder(build_ops.Builder):
         extra = [file.read_bytes() for file in own]
         plain = super().commands_digest(units)
         return build_ops.digest(plain, *extra) if extra else plain
-
-
-def build_emulated_library():
-    return build_ops.cached_library(EmulatorBuilder(cuda=None)).path.parent
