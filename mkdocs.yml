@@ -27,7 +27,6 @@ plugins:
             filters: public
             show_root_heading: true
             show_submodules: true
-            show_if_no_docstring: true
             show_source: false
             show_bases: false
             merge_init_into_class: true

@@ -1,5 +1,6 @@
 """Checks and small sums on flow fields and their masks, shared by the tools above the ops."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -90,6 +91,11 @@ def size_of(image: tf.Tensor) -> tuple[Extent, Extent]:
         for axis in (-3, -2)
     )
     return height, width
+
+
+def as_xy(size: Sequence[Extent]) -> tf.Tensor:
+    """(height, width) as float32 (x, y), the order of a flow's channels."""
+    return tf.cast(tf.stack(size[::-1]), tf.float32)
 
 
 def pixel_grid(height: Extent, width: Extent) -> tf.Tensor:

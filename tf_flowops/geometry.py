@@ -12,6 +12,7 @@ from tf_flowops._fields import (
     Extent,
     as_flow,
     as_frames,
+    as_xy,
     check_same_pixels,
     known_flow,
     pixel_grid,
@@ -42,7 +43,7 @@ def resize_image(image: TensorLike, size: Sequence[Extent] | tf.Tensor) -> tf.Te
         rows, columns = _samples_per_pixel(batch, (height, width))
         dense = (height * rows, width * columns)
         if not all(_known_equal(*extents) for extents in zip(size_of(batch), dense, strict=True)):
-            coords = (pixel_grid(*dense) + 0.5) * _ratio(size_of(batch), dense) - 0.5
+            coords = (pixel_grid(*dense) + 0.5) * (as_xy(size_of(batch)) / as_xy(dense)) - 0.5
             coords = tf.tile(coords[None], [tf.shape(batch)[0], 1, 1, 1])
             batch = sample(batch, coords, border="clamp")
         count, channels = tf.shape(batch)[0], batch.shape[-1] or tf.shape(batch)[-1]
@@ -58,7 +59,7 @@ def resize_flow(flow: TensorLike, size: Sequence[Extent] | tf.Tensor) -> tf.Tens
     Flow (8, 4) resized from 64×128 to 32×32 becomes (2, 2).
     """
     flow, size = as_flow(flow), _as_size(size)
-    return resize_image(flow, size) * _ratio(size, size_of(flow))
+    return resize_image(flow, size) * (as_xy(size) / as_xy(size_of(flow)))
 
 
 def resize_sparse_flow(
@@ -89,7 +90,7 @@ def in_frame(flow: TensorLike) -> tf.Tensor:
     flow = as_flow(flow)
     height, width = size_of(flow)
     target = pixel_grid(height, width) + flow
-    last = tf.cast(tf.stack([width - 1, height - 1]), tf.float32)
+    last = as_xy((height - 1, width - 1))
     return tf.reduce_all((target >= 0) & (target <= last), axis=-1)
 
 
@@ -155,8 +156,3 @@ def _known_equal(first: Extent, second: Extent) -> bool:
 def _samples_per_pixel(image: tf.Tensor, size: Sequence[Extent]) -> list[Extent]:
     """How many samples a new pixel averages, down and across, so that no old pixel is skipped."""
     return [(old + new - 1) // new for old, new in zip(size_of(image), size, strict=True)]
-
-
-def _ratio(size: Sequence[Extent], other: Sequence[Extent]) -> tf.Tensor:
-    """`size` over `other`, in (x, y) order."""
-    return tf.cast(tf.stack(size[::-1]), tf.float32) / tf.cast(tf.stack(other[::-1]), tf.float32)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_flowops._arguments import TensorLike, choice
 from tf_flowops._fields import labelled_difference, length, masked_mean
+from tf_flowops._registry import register
 
 __all__ = [
     "EndPointError",
@@ -85,7 +86,7 @@ class _FlowMetric(keras.metrics.Metric):
         return {**super().get_config(), "average": self.average}
 
 
-@keras.saving.register_keras_serializable(package="tf_flowops")
+@register
 class EndPointError(_FlowMetric):
     """`end_point_error` over all updates, averaged by `"pixel"` or by `"image"`."""
 
@@ -98,7 +99,7 @@ class EndPointError(_FlowMetric):
         return error
 
 
-@keras.saving.register_keras_serializable(package="tf_flowops")
+@register
 class OutlierRate(_FlowMetric):
     """`outlier_rate` over all updates, averaged by `"pixel"` or by `"image"`."""
 
@@ -111,7 +112,7 @@ class OutlierRate(_FlowMetric):
         return _is_outlier(error, true)
 
 
-@keras.saving.register_keras_serializable(package="tf_flowops")
+@register
 class InlierRate(_FlowMetric):
     """`inlier_rate` over all updates, averaged by `"pixel"` or by `"image"`."""
 

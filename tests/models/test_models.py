@@ -8,6 +8,7 @@ import tensorflow as tf
 from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
 from tests.training.tiny import Tiny
 from tf_flowops import _library, geometry, losses, metrics, models
+from tf_flowops.models._coarse_to_fine import hidden_layer
 
 ONE_OF_EACH = ["pwc", "flownetc", "raft-convex"]
 
@@ -238,3 +239,17 @@ def test_estimate_takes_bytes_floats_grey_and_batches():
 def test_estimate_refuses_bad_frames(second, error, message):
     with pytest.raises(error, match=message):
         models.estimate(shared("raft-small"), np.zeros((8, 8, 3)), second)
+
+
+def test_the_cpu_optimiser_accepts_the_gradient_of_a_hidden_layer(capfd):
+    with tf.device("/CPU:0"):
+        layer = hidden_layer(3, 4)
+
+        @tf.function
+        def gradient(image):
+            with tf.GradientTape() as tape:
+                loss = layer(image) ** 2
+            return tape.gradient(loss, layer.kernel)
+
+        assert np.any(gradient(tf.ones([1, 8, 8, 3])))
+    assert "remapper failed" not in capfd.readouterr().err

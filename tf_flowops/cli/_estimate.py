@@ -9,7 +9,7 @@ from tf_flowops import io, viz
 from tf_flowops.cli import _options
 from tf_flowops.cli._clips import read_pairs
 from tf_flowops.io._files import extension
-from tf_flowops.io._images import _WRITABLE_EXTENSIONS
+from tf_flowops.io._images import WRITABLE_EXTENSIONS
 
 
 def estimate(
@@ -45,7 +45,7 @@ def estimate(
     if second and output:
         extension(output, io.FLOW_EXTENSIONS, "a flow file")
     if second and picture:
-        extension(picture, _WRITABLE_EXTENSIONS, "a picture")
+        extension(picture, WRITABLE_EXTENSIONS, "a picture")
     for folder in () if second else filter(None, (output, picture)):
         if folder.suffix.lower() in io.FLOW_EXTENSIONS + io.IMAGE_EXTENSIONS:
             raise ValueError(f"{folder} names one file, which needs two images to estimate from")

@@ -11,7 +11,7 @@ import typer
 from tf_flowops import interpolation, io
 from tf_flowops.cli import _options, _video
 from tf_flowops.cli._clips import NamedPair, read_pairs
-from tf_flowops.io._images import _WRITABLE_EXTENSIONS
+from tf_flowops.io._images import WRITABLE_EXTENSIONS
 
 _STILLS_PER_SECOND = 24.0
 
@@ -44,14 +44,14 @@ def interpolate(
 ) -> None:
     """Makes the frames in between two images, or between the successive frames of a clip."""
     suffix = output.suffix.lower()
-    one_frame = suffix in _WRITABLE_EXTENSIONS
+    one_frame = suffix in WRITABLE_EXTENSIONS
     if one_frame and (second is None or factor != 2):
         raise ValueError(f"{output} holds one frame: for more, name a video or a folder")
     if not one_frame and time is not None:
         raise ValueError(f"--time is for one frame, but {output} is not a .png or .jpg")
     if not one_frame and suffix not in _video.CODECS:
         if suffix[1:2].isalpha() and not output.is_dir():
-            kinds = ", ".join([*_WRITABLE_EXTENSIONS, *_video.CODECS])
+            kinds = ", ".join([*WRITABLE_EXTENSIONS, *_video.CODECS])
             raise ValueError(f"{output} must be a folder, or end in {kinds}")
         if output.exists() and any(output.iterdir()):
             raise FileExistsError(f"{output} is not empty, and old frames would mix with new ones")

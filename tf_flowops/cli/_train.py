@@ -10,7 +10,7 @@ import typer
 
 from tf_flowops import data, models, training
 from tf_flowops.cli import _data_sets
-from tf_flowops.data.layouts import _CHAIRS_SPLIT_FILE
+from tf_flowops.data.layouts import CHAIRS_SPLIT_FILE
 from tf_flowops.training import Recipe
 
 _NETWORKS: dict[str, Callable[[], models.FlowModel]] = {
@@ -108,7 +108,7 @@ def train(
         held_out = held_out or source
     elif data_set == "video":
         source = data.video(path, shuffle=True, seed=seed)
-    elif data_set == "chairs" and split is None and (path / _CHAIRS_SPLIT_FILE).exists():
+    elif data_set == "chairs" and split is None and (path / CHAIRS_SPLIT_FILE).exists():
         source = data.layouts.flying_chairs(path, "training")
         held_out = held_out or data.layouts.flying_chairs(path, "validation")[:validation_pairs]
     else:

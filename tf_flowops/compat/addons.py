@@ -6,13 +6,14 @@ import tensorflow as tf
 
 from tf_flowops import functional
 from tf_flowops._arguments import TensorLike, choice, positions
+from tf_flowops._registry import register
 from tf_flowops.compat._flownet import padded_correlation
 from tf_flowops.compat._layout import to_nchw, to_nhwc
-from tf_flowops.layers._base import OpLayer, register
+from tf_flowops.layers._base import OpLayer
 
 
 def dense_image_warp(image: TensorLike, flow: TensorLike, name: str | None = None) -> tf.Tensor:
-    """Reads `image` at each pixel minus its `flow`, which is (dy, dx). The edge repeats."""
+    """Reads `image` [N, H, W, C] at each pixel minus its `flow`, (dy, dx). The edge repeats."""
     with tf.name_scope(name or "dense_image_warp"):
         return functional.backward_warp(image, -positions("flow", flow)[..., ::-1], border="clamp")
 

@@ -6,8 +6,9 @@ import tensorflow as tf
 
 from tf_flowops import functional
 from tf_flowops._arguments import Spatial, TensorLike
+from tf_flowops._registry import register
 from tf_flowops.compat._layout import to_nhwc
-from tf_flowops.layers._base import FlowLayer, register
+from tf_flowops.layers._base import FlowLayer
 
 
 def spatial_correlation_sample(

@@ -1,4 +1,7 @@
-"""The ops of UnFlow (Meister, Hur and Roth 2018). Only `correlation` is channels-first."""
+"""The ops of UnFlow (Meister, Hur and Roth 2018). Only `correlation` is channels-first.
+
+Images are [N, H, W, C], and flows [N, H, W, 2] as (dx, dy) in pixels.
+"""
 
 import tensorflow as tf
 

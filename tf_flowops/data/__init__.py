@@ -7,12 +7,13 @@ from tf_flowops.data import layouts
 from tf_flowops.data._augment import Augmentation, augment
 from tf_flowops.data._generated.scenes import Rendered, Scenes, generated
 from tf_flowops.data._generated.textures import texture_bank
-from tf_flowops.data._pairs import Pair, from_pairs
+from tf_flowops.data._pairs import Pair
 from tf_flowops.data._readers import (
     file_list,
     flying_chairs,
     flying_things,
     frames,
+    from_pairs,
     kitti,
     middlebury,
     sintel,

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_flowops._arguments import TensorLike
 from tf_flowops._fields import (
     as_frames,
+    as_xy,
     check_same_pixels,
     known_flow,
     luminance,
@@ -80,8 +81,8 @@ class Augmentation:
         return (crops[0], self._erase(draws, crops[1])), *_flow_between(*views, flow, known)
 
     def _views(self, draws: Draws, frame: tf.Tensor) -> tuple["_View", "_View"]:
-        half_crop = (tf.constant(self.size[::-1], tf.float32) - 1) / 2
-        half_frame = (tf.cast(tf.stack(size_of(frame)[::-1]), tf.float32) - 1) / 2
+        half_crop = (as_xy(self.size) - 1) / 2
+        half_frame = (as_xy(size_of(frame)) - 1) / 2
         stretch = draws.log_uniform(1 / self.stretch, self.stretch) ** [0.5, -0.5]
         mirror = 1 - 2 * draws.chance(tf.constant(self.flip[::-1], tf.float32), [2])[0]
         step = mirror * stretch / draws.log_uniform(*self.zoom)

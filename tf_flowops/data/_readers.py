@@ -1,10 +1,11 @@
-"""The readers. Each takes its layout's arguments, and those of `from_pairs` by keyword."""
+"""Pairs of frames as `tf.data` data sets."""
 
 import collections
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,61 @@ import tensorflow as tf
 from tf_flowops import io
 from tf_flowops._arguments import integer
 from tf_flowops.data import layouts
-from tf_flowops.data._pairs import UNLABELLED_SPEC, Pair, check_shard, from_pairs
-from tf_flowops.io._files import PathLike
+from tf_flowops.data._pairs import LABELLED_SPEC, UNLABELLED_SPEC, Pair
+from tf_flowops.io._files import PathLike, read_in_graph
+
+
+def from_pairs(
+    pairs: Sequence[Pair | Sequence[PathLike]],
+    *,
+    shuffle: bool = False,
+    seed: int | None = None,
+    shard: tuple[int, int] = (0, 1),
+    labels: bool = True,
+) -> tf.data.Dataset:
+    """Reads pairs in parallel, as `((first, second), flow, valid)` or `((first, second),)`.
+
+    Args:
+        pairs: each a `Pair`, or the paths (first, second) or (first, second, flow).
+        shuffle: whether every pass takes a new order. Names are shuffled, so it costs no memory.
+        seed: makes those orders repeatable.
+        shard: (index, count). Only every count-th pair is read, starting from the index-th.
+        labels: False leaves the flow out, for unsupervised training.
+    """
+    index, count = check_shard(shard)
+    chosen = [_as_pair(pair) for pair in pairs]
+    if len(chosen) < count:
+        raise ValueError(f"got {len(chosen)} pairs, but {count} shard(s) need at least one each")
+    if not labels:
+        chosen = [Pair(pair.first, pair.second) for pair in chosen]
+    unlabelled = [pair for pair in chosen if pair.flow is None]
+    if 0 < len(unlabelled) < len(chosen):
+        raise ValueError(f"{unlabelled[0].first} has no flow file, but other pairs have one")
+    specs = UNLABELLED_SPEC if unlabelled else LABELLED_SPEC
+    numbers = tf.data.Dataset.range(index, len(chosen), count)
+    if shuffle:
+        numbers = numbers.shuffle(len(numbers), seed)
+
+    @tf.autograph.experimental.do_not_convert
+    def read(number: tf.Tensor) -> Any:
+        return read_in_graph(lambda n: chosen[n].read(), number, specs)
+
+    return numbers.map(read, num_parallel_calls=tf.data.AUTOTUNE)
+
+
+def check_shard(shard: tuple[int, int]) -> tuple[int, int]:
+    """`shard`, which must be (index, count) with an index below the count."""
+    if len(shard) != 2 or not 0 <= shard[0] < shard[1]:
+        raise ValueError(f"shard must be (index, count) with 0 <= index < count, got {shard}")
+    return shard
+
+
+def _as_pair(pair: Pair | Sequence[PathLike]) -> Pair:
+    if isinstance(pair, Pair):
+        return pair
+    if isinstance(pair, str | Path) or len(pair) not in (2, 3):
+        raise ValueError(f"a pair must be (first, second) or (first, second, flow), got {pair!r}")
+    return Pair(*pair)
 
 
 def _reader(layout: Callable[..., list[Pair]]) -> Callable[..., tf.data.Dataset]:
@@ -32,12 +86,19 @@ def _reader(layout: Callable[..., list[Pair]]) -> Callable[..., tf.data.Dataset]
 
 
 file_list = _reader(layouts.file_list)
+"""`from_pairs(layouts.file_list(...))`, with the arguments of both."""
 flying_chairs = _reader(layouts.flying_chairs)
+"""`from_pairs(layouts.flying_chairs(...))`, with the arguments of both."""
 flying_things = _reader(layouts.flying_things)
+"""`from_pairs(layouts.flying_things(...))`, with the arguments of both."""
 frames = _reader(layouts.frames)
+"""`from_pairs(layouts.frames(...))`, with the arguments of both."""
 kitti = _reader(layouts.kitti)
+"""`from_pairs(layouts.kitti(...))`, with the arguments of both."""
 middlebury = _reader(layouts.middlebury)
+"""`from_pairs(layouts.middlebury(...))`, with the arguments of both."""
 sintel = _reader(layouts.sintel)
+"""`from_pairs(layouts.sintel(...))`, with the arguments of both."""
 
 
 def video(

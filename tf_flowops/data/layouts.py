@@ -16,7 +16,7 @@ from tf_flowops.io._files import PathLike
 
 __all__ = ["file_list", "flying_chairs", "flying_things", "frames", "kitti", "middlebury", "sintel"]
 
-_CHAIRS_SPLIT_FILE = "FlyingChairs_train_val.txt"
+CHAIRS_SPLIT_FILE = "FlyingChairs_train_val.txt"
 
 
 def flying_chairs(root: PathLike, split: str = "all") -> list[Pair]:
@@ -27,7 +27,7 @@ def flying_chairs(root: PathLike, split: str = "all") -> list[Pair]:
     choice("split", split, ("all", "training", "validation"))
     firsts = _find(root, "FlyingChairs", "data/[0-9]*_img1.ppm")
     if split != "all":
-        split_file = Path(root, _CHAIRS_SPLIT_FILE)
+        split_file = Path(root, CHAIRS_SPLIT_FILE)
         if not split_file.is_file():
             raise FileNotFoundError(
                 f"the {split} split needs {split_file}, which is a separate download"

@@ -170,3 +170,4 @@ _FORMATS = {
     ".npy": (_read_npy, _encode_npy),
 }
 FLOW_EXTENSIONS = tuple(_FORMATS)
+"""What `read_flow` and `write_flow` take, in lower case and with the dot."""

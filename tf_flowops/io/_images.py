@@ -21,8 +21,9 @@ from tf_flowops.io._files import (
 )
 
 _NETPBM_EXTENSIONS = (".ppm", ".pgm")
-_WRITABLE_EXTENSIONS = (".png", ".jpg", ".jpeg")
-IMAGE_EXTENSIONS = _WRITABLE_EXTENSIONS + _NETPBM_EXTENSIONS
+WRITABLE_EXTENSIONS = (".png", ".jpg", ".jpeg")
+IMAGE_EXTENSIONS = WRITABLE_EXTENSIONS + _NETPBM_EXTENSIONS
+"""What `read_image` reads, in lower case and with the dot."""
 
 FRAME_SPEC = tf.TensorSpec([None, None, 3], tf.float32)
 
@@ -52,7 +53,7 @@ def read_image(path: PathLike | tf.Tensor) -> Any:
 def write_image(path: PathLike, image: TensorLike) -> None:
     """Writes [H, W, 3] or [H, W, 1], uint8 or floats in [0, 1], as an 8-bit PNG or JPEG."""
     path = as_path(path)
-    suffix = extension(path, _WRITABLE_EXTENSIONS, "a picture to write")
+    suffix = extension(path, WRITABLE_EXTENSIONS, "a picture to write")
     image = np.asarray(image)
     if image.ndim != 3 or image.shape[-1] not in (1, 3):
         raise ValueError(f"image must have shape [H, W, 3] or [H, W, 1], got {image.shape}")

@@ -8,8 +8,6 @@ import tensorflow as tf
 
 from tf_flowops import _library
 
-register = keras.saving.register_keras_serializable(package="tf_flowops")
-
 
 class FlowLayer(keras.layers.Layer):
     """Saves its `options`, leaves flow alone under mixed precision, and knows if XLA can run it."""

@@ -3,7 +3,8 @@
 from typing import Any
 
 from tf_flowops import functional
-from tf_flowops.layers._base import OpLayer, register
+from tf_flowops._registry import register
+from tf_flowops.layers._base import OpLayer
 
 
 @register

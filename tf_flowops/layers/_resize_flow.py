@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from tf_flowops._arguments import Spatial, pair
 from tf_flowops._fields import Extent, as_flow, size_of
+from tf_flowops._registry import register
 from tf_flowops.geometry import resize_flow
-from tf_flowops.layers._base import OpLayer, register
+from tf_flowops.layers._base import OpLayer
 
 
 @register

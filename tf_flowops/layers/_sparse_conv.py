@@ -11,9 +11,10 @@ import tensorflow as tf
 
 from tf_flowops import _library
 from tf_flowops._arguments import Spatial, TensorLike, choice, floats, integer, pair
+from tf_flowops._registry import register
 from tf_flowops.functional import SparseKernel, sparse_conv2d
 from tf_flowops.functional._sparse_kernel import stored_part
-from tf_flowops.layers._base import FlowLayer, register
+from tf_flowops.layers._base import FlowLayer
 from tf_flowops.reference._sparse_conv import dense_kernel
 
 ALGORITHMS = ("auto", "sparse", "dense")

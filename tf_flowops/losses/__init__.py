@@ -1,4 +1,9 @@
-"""Losses for flow: functions for a training loop of your own, and objects for `compile`."""
+"""Losses for flow: functions for a training loop of your own, and objects for `compile`.
+
+Each returns a float32 scalar. Frames are [N, H, W, 3] in [0, 1], flow is [N, H, W, 2] as (dx, dy)
+in pixels, and a mask is [N, H, W]. `predictions` is a list of flows that ends with the final one.
+Each spans the whole frame, at any resolution, and is measured in its own pixels.
+"""
 
 from tf_flowops.losses._supervised import (
     EndPoint,

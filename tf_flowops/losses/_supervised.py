@@ -1,16 +1,12 @@
-"""Losses against true flow. Unknown pixels add neither to a loss nor to its gradient.
-
-`predictions` is a list of flows that ends with the final one. Each spans the whole frame, at any
-resolution, and is measured in its own pixels.
-"""
+"""Losses against true flow. Unknown pixels add neither to a loss nor to its gradient."""
 
 from collections import abc
 
-import keras
 import tensorflow as tf
 
 from tf_flowops._arguments import TensorLike
-from tf_flowops._fields import known_flow, labelled_difference, length, masked_mean, size_of
+from tf_flowops._fields import as_xy, known_flow, labelled_difference, length, masked_mean, size_of
+from tf_flowops._registry import register
 from tf_flowops.geometry import resize_flow, resize_sparse_flow
 from tf_flowops.losses._base import FlowLoss, as_predictions
 from tf_flowops.metrics import end_point_error
@@ -70,18 +66,18 @@ def multi_scale(
             f"got {len(predictions)} predictions but {len(weights)} weights: "
             "give one weight for each level, from coarse to fine"
         )
-    full_size = tf.cast(tf.stack(size_of(true)), tf.float32)
+    full_size = as_xy(size_of(true))
     total = 0.0
     for weight, flow in zip(weights, predictions, strict=True):
-        size = tf.cast(tf.stack(size_of(flow)), tf.float32)
-        to_units = (full_size / size)[::-1] / unit
+        size = as_xy(size_of(flow))
+        to_units = full_size / size / unit
         level_true, level_known = resize_sparse_flow(true, known, size_of(flow))
         error = end_point(level_true * to_units, flow * to_units, level_known)
         total += weight * tf.reduce_prod(size) * error
     return total
 
 
-@keras.saving.register_keras_serializable(package="tf_flowops")
+@register
 class EndPoint(FlowLoss):
     """`end_point` of the final prediction, called as `loss(true, predictions, valid=None)`."""
 
@@ -92,7 +88,7 @@ class EndPoint(FlowLoss):
         return end_point(y_true, as_predictions(y_pred)[-1], valid)
 
 
-@keras.saving.register_keras_serializable(package="tf_flowops")
+@register
 class Sequence(FlowLoss):
     """`sequence`, called as `loss(true, predictions, valid=None)`."""
 
@@ -105,7 +101,7 @@ class Sequence(FlowLoss):
         return sequence(y_true, y_pred, valid, **self._options())
 
 
-@keras.saving.register_keras_serializable(package="tf_flowops")
+@register
 class MultiScale(FlowLoss):
     """`multi_scale`, called as `loss(true, predictions, valid=None)`."""
 

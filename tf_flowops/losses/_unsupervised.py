@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tf_flowops._arguments import TensorLike
 from tf_flowops._fields import as_flow, as_frames, check_same_pixels, size_of
+from tf_flowops._registry import register
 from tf_flowops.functional import backward_warp, forward_warp
 from tf_flowops.geometry import in_frame, occluded_by_consistency, resize_image
 from tf_flowops.losses import _terms
@@ -93,7 +93,7 @@ def unflow_terms(
     return {name: 2 * formulas[name]() for name in terms}
 
 
-@keras.saving.register_keras_serializable(package="tf_flowops")
+@register
 class Unsupervised(FlowLoss):
     """UnFlow's loss, called as `loss((first, second), (forward, backward))`.
 

@@ -24,8 +24,8 @@ class FlowModel(keras.Model):
     """Maps RGB frames `[first, second]`, [N, H, W, 3] in [0, 1], to float32 flow [N, H, W, 2].
 
     Args:
-        reference_ops: use `tf_flowops.reference` in place of the native ops. It is slower, but
-            its export runs without this package.
+        reference_ops: use `tf_flowops.reference` in place of the native ops. It is slower, and
+            RAFT then holds the all-pairs volume.
     """
 
     _multiple: ClassVar[int]  # frames are padded to a multiple of this

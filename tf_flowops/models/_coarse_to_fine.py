@@ -4,9 +4,10 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from tf_flowops import losses
-from tf_flowops.layers._base import register
+from tf_flowops._registry import register
 from tf_flowops.models._base import FlowModel, Flows
 from tf_flowops.models._blocks import built, convolution
 from tf_flowops.models._framing import Framing
@@ -17,6 +18,10 @@ UNIT = 20.0  # every level predicts full-resolution pixels divided by this
 
 @register
 def leaky_relu(features: tf.Tensor) -> tf.Tensor:
+    if tf.inside_function() and record.could_possibly_record():
+        # With no op in between, TensorFlow's CPU optimiser fuses away the input that the gradient
+        # reads, logs "remapper failed" and gives up all its fusions.
+        features = tf.ensure_shape(features, features.shape)
     return tf.nn.leaky_relu(features, 0.1)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flowops import layers
-from tf_flowops.layers._base import register
+from tf_flowops._registry import register
 from tf_flowops.models._base import FRAMES_SHAPE
 from tf_flowops.models._blocks import Block, Chain, join
 from tf_flowops.models._coarse_to_fine import (

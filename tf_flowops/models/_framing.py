@@ -5,7 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flowops._arguments import sizes
-from tf_flowops._fields import Extent, as_frames, pixel_grid
+from tf_flowops._fields import Extent, as_frames, as_xy, pixel_grid
 
 
 def stack_frames(inputs: Any) -> tf.Tensor:
@@ -62,7 +62,3 @@ class Framing:
         """Where that picture's pixels lie in the padded frame, as [height, width, 2]."""
         corner = as_xy((self.top, self.left))
         return corner + (pixel_grid(*size) + 0.5) * self.pixel_size(size) - 0.5
-
-
-def as_xy(size: tuple[Extent, ...]) -> tf.Tensor:
-    return tf.cast(tf.stack(size[::-1]), tf.float32)

@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flowops import layers
+from tf_flowops._registry import register
 from tf_flowops.geometry import in_frame
-from tf_flowops.layers._base import register
 from tf_flowops.models._base import FRAMES_SHAPE
 from tf_flowops.models._blocks import Block, Chain, join
 from tf_flowops.models._coarse_to_fine import (

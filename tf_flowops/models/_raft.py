@@ -7,11 +7,11 @@ import tensorflow as tf
 
 from tf_flowops import layers, losses, reference
 from tf_flowops._arguments import TensorLike, choice, integer
-from tf_flowops._fields import as_flow, pixel_grid, size_of
+from tf_flowops._fields import as_flow, as_xy, pixel_grid, size_of
+from tf_flowops._registry import register
 from tf_flowops.geometry import resize_flow
-from tf_flowops.layers._base import register
 from tf_flowops.models._base import FRAMES_SHAPE, FlowModel, Flows
-from tf_flowops.models._framing import Framing, as_xy
+from tf_flowops.models._framing import Framing
 from tf_flowops.models._raft_encoder import Encoder
 from tf_flowops.models._raft_update import ConvolutionalGRU, MotionEncoder, flow_head, mask_head
 
@@ -71,7 +71,11 @@ class RAFT(FlowModel):
         initial_flow: TensorLike | None = None,
         training: bool = False,
     ) -> tf.Tensor:
-        """`initial_flow` is a first guess that spans the frame, such as the previous result."""
+        """The flow [N, H, W, 2] for `inputs`, which is `[first, second]`.
+
+        `initial_flow` is a first guess [N, h, w, 2] that spans the frame and is measured in its
+        own pixels, such as the previous result.
+        """
         options = {"iterations": iterations, "initial_flow": initial_flow}
         return self._run(inputs, every=False, training=training, **options).final
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_flowops import losses, models
 from tf_flowops._arguments import choice, integer, pair
-from tf_flowops.layers._base import register
+from tf_flowops._registry import register
 from tf_flowops.training._muon import Muon
 
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
@@ -95,6 +95,7 @@ class Recipe:
             )
 
     def schedule(self) -> OneCycle:
+        """The learning rate at each step."""
         return OneCycle(self.learning_rate, self.steps, self.warmup)
 
     def compiled(self, model: models.FlowModel) -> models.FlowModel:

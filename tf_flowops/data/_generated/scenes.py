@@ -18,8 +18,8 @@ from tf_flowops.data._generated.layout import SCENE, Layout, draw_layout
 from tf_flowops.data._generated.motion import Motion, draw_motion
 from tf_flowops.data._generated.paint import as_atlas, paint, to_rgb
 from tf_flowops.data._generated.textures import texture_bank
-from tf_flowops.data._pairs import check_shard
 from tf_flowops.data._random import ALGORITHM, Draws, as_seed
+from tf_flowops.data._readers import check_shard
 
 _DRAWS_PER_LAYER = 320
 # A layer's pixels are held with up to three channels, and counted in int32.
