@@ -1,8 +1,9 @@
 """The CUDA kernels without TensorFlow, for compute-sanitizer, Nsight Compute and tuning.
 
-    pytest -p tests.standalone.record --record-calls calls tests/ops    # needs no GPU
-    python -m tests.standalone.build kernels.so                         # nor does this
+    pytest -p tests.standalone.record --record-calls calls --emulate-cuda tests/ops
+    python -m tests.standalone.build kernels.so
     compute-sanitizer --tool memcheck python -m tests.standalone.replay kernels.so calls
 
-Each tensor has an allocation of its own there, where TensorFlow's pool would hide an overrun.
+Only the last step needs a GPU. Each tensor has an allocation of its own there, where TensorFlow's
+pool would hide an overrun.
 """

@@ -14,12 +14,14 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionstart(session):
+    import tensorflow as tf
     from tensorflow.python.framework import op_callbacks
 
     folder = session.config.getoption("--record-calls")
     folder.mkdir(parents=True, exist_ok=True)
 
     def record(op, inputs, attributes, outputs, op_name=None, graph=None):
+        op = tf.compat.as_str(op)
         if graph is not None or not op.startswith(PREFIX):
             return
         options = dict(zip(attributes[::2], attributes[1::2], strict=True))
