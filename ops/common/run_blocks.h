@@ -15,7 +15,7 @@ struct RunBlocks {
                                       bool relative = true) {
     const int row_size = width * channels;
     // GatherNeighbours reads 8 floats, which must not pass the end of the image.
-    const int offsets = (height - 1) * row_size - std::max(channels, 8 - channels);
+    const int offsets = (height - 1) * row_size - 7;
     const IntVec x = (run.x + LaneNumbers()) & -int{relative};
     IntVec all = ~IntVec{};
     for (int i = 0; i < run.length; i += kLanes) {
