@@ -55,9 +55,11 @@ inline void WriteOut(const float* from, int count, const Buffer& output, int64_t
   std::copy(from + done, from + count, to + done);
 }
 
-// Asks for the line `bytes` past `base`, which need not exist.
+// Asks for the line `bytes` past `base`, which need not exist, in the cache of that level.
+template <int kLevel = 2>
 FLOWOPS_INLINE void Prefetch(const void* base, int64_t bytes) {
-  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0, 2);
+  __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(base) + bytes), 0,
+                     4 - kLevel);
 }
 
 }  // namespace flowops::FLOWOPS_TARGET

@@ -1,78 +1,159 @@
-// The forward pass. Pointwise correlation is a banded matrix product on each lattice: channels of
-// `first` are broadcast against vectors that run along the rows of a transposed `second`.
+// The forward pass. For pointwise correlation both maps are transposed, so that a vector holds one
+// channel of neighbouring pixels of a lattice, and a displacement is an offset into a row.
 #include <algorithm>
 
-#include "common/simd.h"
-#include "correlation/correlation.h"
+#include "common/simd_positions.h"
+#include "common/simd_streams.h"
+#include "correlation/pooled_costs.h"
 
 namespace flowops {
 namespace FLOWOPS_TARGET {
 namespace {
 
-// The sums of kPixels x kPanels vectors stay in registers.
-constexpr int kPixels = kRegisters / 4, kPanels = 3;
+constexpr int kRows = 3;  // of `first`, which share each load of `second`
 constexpr int kTileColumns = 32;
-constexpr int kPlaneBudget = 160'000;  // floats of transposed rows, to stay in the L2 cache
-constexpr int kMaxBandedPatch = 4096;
+constexpr int kPlaneBudget = 160'000;       // floats of transposed rows, to stay in the L2 cache
+constexpr int kMaxBandedOutputs = 1 << 16;  // of a pixel, which a thread holds for kRows vectors
 
 // A rectangle of one lattice of one image, in lattice coordinates.
 struct Tile {
   int n, residue_y, residue_x, top, rows, left, columns;
 };
 
-// planes[c * pitch + q] = channel c of pixel q < count, and 0 up to the next whole vector.
-void TransposeRow(const float* pixels, int64_t pixel_stride, int count, int channels, float* planes,
-                  int64_t pitch) {
-  for (int q = 0; q < count; q += kLanes) {
-    ForEachVector(channels, [&](int c, auto load, auto) {
-      Vec block[kLanes];
-      FLOWOPS_UNROLL for (int k = 0; k < kLanes; ++k) {
-        block[k] = q + k < count ? load(pixels + (q + k) * pixel_stride + c) : Vec{};
-      }
-      Transpose(block);
-      FLOWOPS_UNROLL for (int k = 0; k < kLanes; ++k) {
-        if (c + k < channels) Store(planes + (c + k) * pitch + q, block[k]);
-      }
-    });
+// to[c * to_pitch + k] = from[k * from_pitch + c], for k < min(rows, kLanes) and c < columns.
+// Lanes past the rows repeat the last.
+__attribute__((noinline)) void ToPlanes(const float* from, int64_t from_pitch, int rows,
+                                        int columns, float* to, int64_t to_pitch) {
+  for (int c = 0; c < columns; c += kLanes, from += kLanes) {
+    const int count = std::min(kLanes, columns - c);
+    Vec block[kLanes];
+    const float* row = from;
+    FLOWOPS_UNROLL for (int k = 0; k < kLanes; ++k) {
+      block[k] = LoadFirst(row, count);
+      if (k + 1 < rows) row += from_pitch;
+    }
+    Transpose(block);
+    FLOWOPS_UNROLL for (int k = 0; k < kLanes; ++k, to += to_pitch) {
+      if (k < count) Store(to, block[k]);
+    }
   }
 }
 
-// sums[k][p * sums_pitch + lane] = scale * sum over c of pixels[p][c] * panels[k][c * pitch + lane]
-__attribute__((noinline)) void MultiplyPanels(const float* const* pixels,
-                                              const float* const* panels, int64_t pitch,
-                                              int channels, float scale, float* const* sums,
-                                              int64_t sums_pitch) {
-  Vec total[kPixels][kPanels] = {};
-  for (int64_t c = 0; c < channels; ++c) {
-    Vec panel[kPanels];
-    FLOWOPS_UNROLL for (int k = 0; k < kPanels; ++k) panel[k] = Load(panels[k] + c * pitch);
-    FLOWOPS_UNROLL for (int p = 0; p < kPixels; ++p) {
-      FLOWOPS_UNROLL for (int k = 0; k < kPanels; ++k) total[p][k] += pixels[p][c] * panel[k];
+// The reverse, from planes that are one vector long.
+__attribute__((noinline)) void FromPlanes(const float* from, int rows, int columns, float* to,
+                                          int64_t to_pitch) {
+  for (int c = 0; c < columns; c += kLanes, from += kLanes * kLanes) {
+    const int count = std::min(kLanes, columns - c);
+    Vec block[kLanes];
+    FLOWOPS_UNROLL for (int k = 0; k < kLanes; ++k) block[k] = Load(from + k * kLanes);
+    Transpose(block);
+    FLOWOPS_UNROLL for (int k = 0; k < kLanes; ++k) {
+      if (k < rows) StoreFirst(to + k * to_pitch + c, block[k], count);
     }
   }
-  FLOWOPS_UNROLL for (int k = 0; k < kPanels; ++k) {
-    float* out = sums[k];
-    FLOWOPS_UNROLL for (int p = 0; p < kPixels; ++p)
-        Store(out + p * sums_pitch, scale * total[p][k]);
+}
+
+// Up to kRows vectors of `first`, against consecutive displacements along one row of `second`.
+struct Product {
+  const float *first, *second;  // [row][channel][lane], and [channel][column]
+  int64_t first_pitch, second_pitch;
+  int channels;
+  float scale;
+  int column, columns;  // of the first lane's first partner, and how many are in the image
+  int shifts;           // how many displacements to keep
+  float* sums;
+  int64_t sums_per_row, sums_per_shift;
+  const float* ahead;  // a vector to prefetch for each channel
+};
+
+// Calls `body(j, the vector at from + j)` for each j < kShifts, and reads up to two vectors. A load
+// that spans two cache lines takes as long as four multiplications, so some are spared by shuffles.
+template <int kShifts, bool kFewUses, class Body>
+FLOWOPS_INLINE void ForEachShift(const float* from, Body body) {
+#ifdef __AVX512VL__
+  const Vec low = Load(from), high = Load(from + kLanes);
+  Vec shifted{};
+  FLOWOPS_UNROLL for (int j = kShifts - 1; j >= 0; --j) {
+    if (kFewUses) {
+      shifted = Permute(low, high, LaneNumbers() + j);
+    } else if ((kShifts - 1 - j) % 3) {
+      const __m512i before = _mm512_castps_si512(_mm512_set1_ps(from[j]));
+      shifted = _mm512_castsi512_ps(
+          _mm512_maskz_alignr_epi32(-1, _mm512_castps_si512(shifted), before, kLanes - 1));
+    } else {
+      shifted = Load(from + j);
+    }
+    asm("" : "+v"(shifted));  // or GCC would load it again for each use
+    body(j, shifted);
+  }
+#else
+  FLOWOPS_UNROLL for (int j = 0; j < kShifts; ++j) body(j, Load(from + j));
+#endif
+}
+
+template <int kFirstRows, int kShifts>
+void Multiply(const Product& p) {
+  Vec total[kFirstRows][kShifts] = {};
+  const float *first = p.first, *second = p.second + p.column;
+  const int64_t soon = 4 * p.second_pitch * sizeof(float);
+  for (int64_t c = 0; c < p.channels; ++c, first += kLanes, second += p.second_pitch) {
+    Prefetch(p.ahead, c * sizeof(Vec));
+    Prefetch<1>(second, soon);
+    Prefetch<1>(second + kShifts + kLanes - 2, soon);
+    Vec own[kFirstRows];
+    FLOWOPS_UNROLL for (int r = 0; r < kFirstRows; ++r) own[r] = Load(first + r * p.first_pitch);
+    ForEachShift<kShifts, kFirstRows == 1>(
+        second, [&](int j, Vec partner) __attribute__((always_inline)) {
+          FLOWOPS_UNROLL for (int r = 0; r < kFirstRows; ++r) total[r][j] += own[r] * partner;
+        });
+  }
+  const Product q = p;
+  FLOWOPS_UNROLL for (int j = 0; j < kShifts; ++j) {
+    if (j >= q.shifts) break;
+    const IntVec inside = Inside(q.column + j + LaneNumbers(), q.columns);
+    FLOWOPS_UNROLL for (int r = 0; r < kFirstRows; ++r) {
+      Store(q.sums + r * q.sums_per_row + j * q.sums_per_shift,
+            inside ? q.scale * total[r][j] : Vec{});
+    }
   }
 }
+
+// The kernels that take a number of displacements at once.
+struct Multiplier {
+  template <int kShifts>
+  static Multiplier Of() {
+    return {kShifts, {Multiply<1, kShifts>, Multiply<2, kShifts>, Multiply<3, kShifts>}};
+  }
+  static Multiplier For(int patch) {
+    if constexpr (kRegisters >= 32) {
+      if (patch > 3) return CeilDiv(patch, 7) == CeilDiv(patch, 9) ? Of<7>() : Of<9>();
+    }
+    return Of<3>();
+  }
+
+  int shifts;
+  void (*by_rows[kRows])(const Product&);
+};
 
 class BandedProduct {
  public:
   BandedProduct(const CorrelationGeometry& geometry, const CpuCall& call, int tile_columns)
       : g_(geometry),
         call_(call),
+        multiplier_(Multiplier::For(g_.x.patch)),
         pitch_(PlanePitch(geometry, tile_columns)),
         ring_rows_(RingRows(geometry)),
-        window_pitch_(CeilDiv(kPixels + g_.x.patch - 1, kLanes) * kLanes + kLanes),
-        planes_(ring_rows_ * pitch_ * g_.channels + kLanes),
-        sums_(kPixels * window_pitch_ * g_.y.patch) {}
+        sums_pitch_(CeilDiv(g_.OutputChannels(), kLanes) * kLanes * kLanes),
+        first_(kRows * kLanes * int64_t{g_.channels}),
+        second_(ring_rows_ * pitch_ * g_.channels + 2 * kMargin),
+        sums_(kRows * sums_pitch_) {}
 
   static int64_t PlanePitch(const CorrelationGeometry& g, int tile_columns) {
-    return CeilDiv(std::min(tile_columns + g.x.patch - 1, g.x.LatticeSize()), kLanes) * kLanes;
+    const int vectors = CeilDiv(std::min(tile_columns + g.x.patch - 1, g.x.LatticeSize()), kLanes);
+    return (vectors + (vectors % 4 == 0)) * kLanes;  // a power of two would crowd a few cache sets
   }
   static int RingRows(const CorrelationGeometry& g) {
-    return std::min(g.y.patch, g.y.LatticeSize());
+    return std::min(g.y.patch + kRows - 1, g.y.LatticeSize());
   }
 
   // A window coordinate is a lattice coordinate plus a displacement index.
@@ -80,28 +161,52 @@ class BandedProduct {
     const int origin_y = tile.residue_y + g_.y.shift, origin_x = tile.residue_x + g_.x.shift;
     rows_ = InImage(g_.y, origin_y, tile.top, tile.rows);
     columns_ = InImage(g_.x, origin_x, tile.left, tile.columns);
-    if (columns_.begin >= columns_.end) rows_.end = rows_.begin;
+    const int64_t channels = g_.channels, depth = g_.OutputChannels();
     int transposed = rows_.begin;
-    for (int v = tile.top; v < tile.top + tile.rows; ++v) {
-      for (; transposed < std::min(v + g_.y.patch, rows_.end); ++transposed) {
-        const int offset = g_.Offset(tile.n, origin_y + transposed * g_.y.step,
-                                     origin_x + columns_.begin * g_.x.step);
-        TransposeRow(call_.inputs[1].as() + offset, int64_t{g_.x.step} * g_.channels,
-                     columns_.end - columns_.begin, g_.channels, Planes(transposed), pitch_);
+    for (int v = tile.top; v < tile.top + tile.rows; v += kRows) {
+      const int rows = std::min(kRows, tile.top + tile.rows - v);
+      for (; transposed < std::min(v + rows - 1 + g_.y.patch, rows_.end); ++transposed) {
+        for (int u = columns_.begin; u < columns_.end; u += kLanes) {
+          const int offset =
+              g_.Offset(tile.n, origin_y + transposed * g_.y.step, origin_x + u * g_.x.step);
+          ToPlanes(call_.inputs[1].as() + offset, g_.x.step * channels, columns_.end - u, channels,
+                   Planes(transposed) + (u - columns_.begin), pitch_);
+        }
       }
-      for (int u = tile.left; u < tile.left + tile.columns; u += kPixels) {
-        const int count = std::min(kPixels, tile.left + tile.columns - u);
-        const int row = tile.n * g_.y.size + tile.residue_y + v * g_.y.step;
-        const int64_t pixel = row * g_.x.size + tile.residue_x + u * g_.x.step;
-        for (int group = 0; group < g_.groups; ++group) {
-          Multiply(pixel, count, v, u, group);
-          Write(pixel, count, group);
+      for (int u = tile.left; u < tile.left + tile.columns; u += kLanes) {
+        const int count = tile.left + tile.columns - u;
+        const auto pixel = [&](int r) {
+          const int64_t row = int64_t{tile.n} * g_.y.size + tile.residue_y + (v + r) * g_.y.step;
+          return row * g_.x.size + tile.residue_x + u * g_.x.step;
+        };
+        for (int r = 0; r < rows; ++r) {
+          ToPlanes(call_.inputs[0].as() + pixel(r) * channels, g_.x.step * channels, count,
+                   channels, first_.data() + r * kLanes * channels, kLanes);
+        }
+        ahead_.clear();
+        for (int r = 0; r < rows && g_.x.step == 1; ++r) {
+          const int64_t below = pixel(r + kRows);
+          Expect(call_.outputs[0], pixel(r), depth);
+          Expect(call_.inputs[0], count > kLanes ? pixel(r) + kLanes : below - (u - tile.left),
+                 channels);
+          Expect(
+              call_.inputs[1],
+              below + int64_t{g_.y.Shift(g_.y.patch - 1)} * g_.x.size + g_.x.Shift(g_.x.patch / 2),
+              channels);
+        }
+        MultiplyWindow(v, rows, u);
+        for (int r = 0; r < rows; ++r) {
+          FromPlanes(sums_.data() + r * sums_pitch_, count, depth,
+                     call_.outputs[0].as() + pixel(r) * depth, g_.x.step * depth);
         }
       }
     }
   }
 
  private:
+  // Lanes whose partners are outside the image read this far past a plane, and are then dropped.
+  static constexpr int kMargin = 2 * kLanes + 16;
+
   struct Range {
     int begin, end;
   };
@@ -111,57 +216,50 @@ class BandedProduct {
             std::min(begin + count + axis.patch - 1, CeilDiv(axis.size - origin, axis.step))};
   }
 
-  float* Planes(int row) const { return planes_.data() + row % ring_rows_ * pitch_ * g_.channels; }
-
-  // Fills sums_[pixel][displacement row][window column - u].
-  void Multiply(int64_t pixel, int count, int v, int u, int group) {
-    const int channels = g_.GroupChannels(), window_end = u + count + g_.x.patch - 1;
-    const int begin = std::max(u, columns_.begin), end = std::min(window_end, columns_.end);
-    const int64_t sums_pitch = window_pitch_ * g_.y.patch;
-    const bool clipped =
-        begin > u || end < window_end || v < rows_.begin || v + g_.y.patch > rows_.end;
-    if (clipped) std::fill_n(sums_.data(), count * sums_pitch, 0.0f);
-
-    const float* pixels[kPixels];
-    for (int p = 0; p < kPixels; ++p) {
-      const int64_t index = pixel + std::min(p, count - 1) * g_.x.step;
-      pixels[p] = call_.inputs[0].as() + index * g_.channels + group * channels;
-    }
-    const float* panels[kPanels];
-    float* sums[kPanels];
-    int pending = 0;
-    const auto flush = [&] {
-      for (; pending < kPanels; ++pending) panels[pending] = panels[0], sums[pending] = sums[0];
-      MultiplyPanels(pixels, panels, pitch_, channels, g_.scale, sums, sums_pitch);
-      pending = 0;
-    };
-    for (int row = std::max(v, rows_.begin); row < std::min(v + g_.y.patch, rows_.end); ++row) {
-      const float* planes = Planes(row) + group * channels * pitch_;
-      for (int column = begin; column < end; column += kLanes) {
-        panels[pending] = planes + (column - columns_.begin);
-        sums[pending] = sums_.data() + (row - v) * window_pitch_ + (column - u);
-        if (++pending == kPanels) flush();
-      }
-    }
-    if (pending) flush();
-
-    // The last panel of a row may have run past the image, into the next channel's plane.
-    for (int row = 0; begin < end && end < window_end && row < count * g_.y.patch; ++row) {
-      Store(sums_.data() + row * window_pitch_ + (end - u), Vec{});
-    }
+  float* Planes(int row) const {
+    return second_.data() + kMargin + row % ring_rows_ * pitch_ * g_.channels;
   }
 
-  void Write(int64_t pixel, int count, int group) const {
-    const int rows = g_.y.patch, columns = g_.x.patch;
-    const int64_t groups = g_.groups, window_pitch = window_pitch_;
-    for (int p = 0; p < count; ++p) {
-      float* out = call_.outputs[0].as() + (pixel + p * g_.x.step) * g_.OutputChannels() + group;
-      const float* sums = sums_.data() + p * rows * window_pitch + p;
-      for (int i = 0; i < rows; ++i, sums += window_pitch, out += columns * groups) {
-        if (groups == 1) {
-          ForEachVector(columns, [&](int j, auto, auto store) { store(out + j, Load(sums + j)); });
-        } else {
-          for (int j = 0; j < columns; ++j) out[j * groups] = sums[j];
+  // Has the products prefetch a vector of pixels from `pixel` on, if there are such.
+  void Expect(const Buffer& map, int64_t pixel, int64_t depth) {
+    const int64_t end = std::min((pixel + kLanes) * depth, map.elements);
+    for (int64_t at = std::max<int64_t>(pixel * depth, 0); at < end;
+         at += g_.GroupChannels() * kLanes)
+      ahead_.push_back(map.as() + at);
+  }
+
+  // Fills sums_[row][output channel][lane].
+  void MultiplyWindow(int v, int rows, int u) const {
+    Product p;
+    p.first_pitch = kLanes * int64_t{g_.channels};
+    p.second_pitch = pitch_;
+    p.channels = g_.GroupChannels();
+    p.scale = g_.scale;
+    p.columns = columns_.end - columns_.begin;
+    p.sums_per_shift = g_.groups * kLanes;
+    p.sums_per_row =
+        sums_pitch_ - g_.x.patch * p.sums_per_shift;  // a row down is a displacement up
+    size_t fetched = 0;
+    for (int row = v; row < v + rows - 1 + g_.y.patch; ++row) {
+      const int top = std::max(0, row - v - g_.y.patch + 1),
+                count = std::min(rows, row - v + 1) - top;
+      for (int j = 0; j < g_.x.patch; j += multiplier_.shifts) {
+        p.shifts = std::min(multiplier_.shifts, g_.x.patch - j);
+        p.column = u + j - columns_.begin;
+        float* sums =
+            sums_.data() + top * p.sums_per_row + ((row - v) * g_.x.patch + j) * p.sums_per_shift;
+        if (row < rows_.begin || row >= rows_.end || p.columns <= 0 || p.column >= p.columns ||
+            p.column + p.shifts + kLanes <= 1) {
+          for (int r = 0; r < count; ++r)
+            std::fill_n(sums + r * p.sums_per_row, p.shifts * p.sums_per_shift, 0.0f);
+          continue;
+        }
+        for (int group = 0; group < g_.groups; ++group) {
+          p.first = first_.data() + top * p.first_pitch + group * p.channels * kLanes;
+          p.second = Planes(row) + group * p.channels * pitch_;
+          p.sums = sums + group * kLanes;
+          p.ahead = fetched < ahead_.size() ? ahead_[fetched++] : p.first;
+          multiplier_.by_rows[count - 1](p);
         }
       }
     }
@@ -169,12 +267,15 @@ class BandedProduct {
 
   const CorrelationGeometry g_;
   const CpuCall& call_;
+  const Multiplier multiplier_;
   const int64_t pitch_;
   const int ring_rows_;
-  const int64_t window_pitch_;
-  Floats planes_;  // the latest rows of `second`: [row][channel][column]
+  const int64_t sums_pitch_;
+  Floats first_;
+  Floats second_;  // the latest rows: [row][channel][column]
   Floats sums_;
-  Range rows_, columns_;  // the part of the tile's window that is in the image
+  Range rows_, columns_;             // the part of the tile's window that is in the image
+  std::vector<const float*> ahead_;  // what each product of this window prefetches
 };
 
 void CorrelateBanded(const CorrelationGeometry& g, const CpuCall& call) {
@@ -187,7 +288,8 @@ void CorrelateBanded(const CorrelationGeometry& g, const CpuCall& call) {
   const int64_t across = CeilDiv(width, tile_columns);
   const int64_t strips = across * g.x.Lattices() * g.y.Lattices() * g.batch;
   // Each band transposes its own halo, so there are only as many as the threads need.
-  const int tile_rows = CeilDiv(height, CeilDiv(4 * call.threads.count, strips));
+  const int tile_rows =
+      CeilDiv(CeilDiv(height, kRows), CeilDiv(2 * call.threads.count, strips)) * kRows;
   const int64_t down = CeilDiv(height, tile_rows);
   const int64_t cycles = int64_t{tile_rows} * std::min(tile_columns, width) * g.OutputChannels() *
                          (1 + g.GroupChannels() / kLanes);
@@ -240,6 +342,30 @@ void CorrelateDirectly(const CorrelationGeometry g, const CpuCall& call) {
   });
 }
 
+void Correlate(const CorrelationGeometry& g, const CpuCall& call) {
+  const bool banded = g.IsPointwise() && g.OutputChannels() <= kMaxBandedOutputs;
+  banded ? CorrelateBanded(g, call) : CorrelateDirectly(g, call);
+}
+
+void CorrelatePooled(const CorrelationGeometry& g, const CpuCall& call) {
+  const int depth = g.OutputChannels(), slab_outputs = CeilDiv(Slab::Rows(g), g.y.stride);
+  for (int n = 0; n < g.batch; ++n) {
+    for (int begin = 0; begin < g.y.outputs; begin += slab_outputs) {
+      const int rows = std::min(slab_outputs, g.y.outputs - begin);
+      Slab slab(g, call, n, g.y.Source(begin, 0), g.y.Source(begin + rows - 1, g.y.kernel - 1) + 1);
+      const Floats costs(slab.Size(depth));
+      slab.call.outputs[0] = slab.Pixels(costs.data(), depth);
+      Correlate(slab.geometry, slab.call);
+      float* out = call.outputs[0].as() + (n * g.y.outputs + begin) * g.x.outputs * depth;
+      SumTaps(g, call.threads, rows, g.x.outputs, out, [&](int row, int column, int a, int b) {
+        const int y = g.y.Source(begin + row, a), x = g.x.Source(column, b);
+        const bool inside = Inside(y, g.y.size) && Inside(x, g.x.size);
+        return inside ? costs.data() + ((y - slab.top) * g.x.size + x) * depth : nullptr;
+      });
+    }
+  }
+}
+
 }  // namespace
 }  // namespace FLOWOPS_TARGET
 
@@ -247,10 +373,7 @@ using namespace FLOWOPS_TARGET;
 
 template <>
 void RunCpu<kTarget>(const Correlation& op, const CpuCall& call) {
-  const CorrelationGeometry& g = op.geometry;
-  // A narrow patch would leave most lanes of a panel unused.
-  const bool banded = g.IsPointwise() && g.x.patch > 2 && g.y.patch <= kMaxBandedPatch;
-  banded ? CorrelateBanded(g, call) : CorrelateDirectly(g, call);
+  (IsWorthPooling(op.geometry) ? CorrelatePooled : Correlate)(op.geometry, call);
 }
 
 }  // namespace flowops
