@@ -117,6 +117,7 @@ struct SparseConvBase : SparseKernelOp {
              index == 0 ? " high" : " wide", " with its padding");
     }
     axis.outputs = axis.size <= 0 ? axis.size : (padded - axis.Span()) / axis.stride + 1;
+    axis.target_size = axis.outputs;
     return axis;
   }
 };

@@ -7,50 +7,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/op.h"
+#include "sparse_conv/convolution.h"
 
 namespace flowops {
-
-struct ConvolutionAxis {
-  FLOWOPS_INLINE int Span() const { return (kernel - 1) * dilation + 1; }
-
-  // The pixel that a tap of an output reads, or -1.
-  FLOWOPS_INLINE int Source(int output, int tap) const {
-    int source = output * stride - padding + tap * dilation;
-    if (stuffing > 1) source = source % stuffing ? -1 : source / stuffing;
-    return Inside(source, size) ? source : -1;
-  }
-
-  ConvolutionAxis Transposed() const {
-    return {outputs, size, kernel, 1, dilation, Span() - 1 - padding, stride};
-  }
-
-  int size, outputs, kernel, stride, dilation, padding;
-  int stuffing = 1;  // the pixels count as this far apart, with zeros between
-};
-
-struct Convolution {
-  FLOWOPS_INLINE int Taps() const { return y.kernel * x.kernel; }
-  FLOWOPS_INLINE int GroupChannels() const { return channels / groups; }
-  FLOWOPS_INLINE int GroupFilters() const { return filters / groups; }
-  FLOWOPS_INLINE int FirstChannel(int filter) const {
-    return filter / GroupFilters() * GroupChannels();
-  }
-
-  // The offset of a pixel's first channel, or -1 if it is padding or past the batch.
-  FLOWOPS_INLINE int PixelOffset(int n, int row, int column) const {
-    if (n >= batch || row < 0 || column < 0) return -1;
-    return ((n * y.size + row) * x.size + column) * channels;
-  }
-
-  // The convolution that gives the image's gradient, if its taps are in reverse order.
-  Convolution Transposed() const {
-    return {batch, filters, channels, groups, y.Transposed(), x.Transposed()};
-  }
-
-  int batch, channels, filters, groups;
-  ConvolutionAxis y, x;
-};
 
 // A patch's outputs are `spacing` apart, which lets dilated taps share pixels. Its pixels lie in
 // `phases` runs of slots, such that one tap reads consecutive slots for consecutive outputs.
@@ -96,11 +55,8 @@ struct Tiling {
             x.FirstOutput(index % x.patches)};
   }
 
-  // The offset of an output's first filter, or -1 if there is no such output.
   FLOWOPS_INLINE int OutputOffset(Patch patch, int row, int column) const {
-    const int to_y = patch.y + row * y.spacing, to_x = patch.x + column * x.spacing;
-    if (patch.n >= conv.batch || to_y >= conv.y.outputs || to_x >= conv.x.outputs) return -1;
-    return ((patch.n * conv.y.outputs + to_y) * conv.x.outputs + to_x) * conv.filters;
+    return conv.OutputOffset(patch.n, patch.y + row * y.spacing, patch.x + column * x.spacing);
   }
 
   Convolution conv;

@@ -86,6 +86,8 @@ class TestSparseConv(OpSuite):
         conv((3, 13, 18, 40), (3, 3), 203, 0.1, padding=1),
         conv((1, 9, 8, 38), (2, 3), 38, 0.6, groups=38, strides=(2, 1), dilations=(1, 2)),
         conv((1, 20, 30, 6), (9, 9), 4, strides=4, padding="same", groups=2),
+        conv((2, 11, 13, 67), (3, 3), 70, strides=2, padding="same", relu=True),
+        conv((1, 12, 14, 64), (2, 2), 64, strides=(3, 2), dilations=(1, 2)),
     )
     bad_cases = (
         bad(r"image must .* got \[5, 5, 4\]", (0, normal(5, 5, 4))),
@@ -184,6 +186,29 @@ def test_bias_and_relu_survive_dilation_groups_and_empty_rows(backend, options, 
     got = differentiate(run, [image, kernel.values], tf.ones([1, 5, 5, 4]))
     want = np.ones((1, 5, 5, 1)) * [1 + stored, 0, 3, 4]
     assert_all_close(got, [want, image * [stored, 0], [25.0] * stored])
+
+
+@pytest.mark.parametrize("channels", [3, 64])
+@pytest.mark.parametrize("spoilt", [np.nan, -np.inf])
+def test_pixels_that_are_not_finite_pass_only_through_stored_weights(device, channels, spoilt):
+    dense = pruned(3, 3, channels, channels)
+    image, hole = normal(1, 6, 7, channels), np.zeros((1, 6, 7, channels), bool)
+    hole[0, 2, 3, 1] = True
+
+    def run(dense, pixels):  # the pixels serve as the incoming gradient too
+        kernel = SparseKernel.from_dense(dense)
+        return differentiate(
+            lambda x: flowops.sparse_conv2d(x, kernel, padding=1), [pixels], pixels
+        )
+
+    results = (
+        run(dense, np.where(hole, spoilt, image)),
+        run(dense, image),
+        run(dense, np.float32(hole)),
+    )
+    for got, clean, weights in zip(*np.array(results), strict=True):
+        assert_close(got[weights == 0], clean[weights == 0])
+        np.testing.assert_array_equal(got[weights != 0], spoilt * weights[weights != 0])
 
 
 def test_one_kernel_serves_any_size_and_keeps_earlier_results(device):
