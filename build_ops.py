@@ -46,6 +46,7 @@ XLA_INCLUDES = [
     "stablehlo",
     "shardy",
 ]
+CACHE_CURE = "Set TF_FLOWOPS_CACHE to a folder that is writable and has room."
 NVCC_CURE = (
     "Install the 'cuda' extra (pip install '.[cuda]'; it needs driver 580 or later), "
     "or put a CUDA toolkit's nvcc on PATH or under CUDA_HOME."
@@ -112,6 +113,13 @@ def digest(*parts: str | bytes) -> str:
     return hashed.hexdigest()[:20]
 
 
+def is_whole(file: Path, checksum: Path) -> bool:
+    try:
+        return checksum.read_bytes() == digest(file.read_bytes()).encode()
+    except FileNotFoundError:
+        return False
+
+
 def sources_digest() -> str:
     files = sorted(path for path in SOURCES.rglob("*") if path.suffix in (".h", ".cc"))
     return digest(*(path.name.encode() + path.read_bytes() for path in files))
@@ -123,8 +131,12 @@ def tensorflow_identity() -> str:
 
 
 def cache_folder() -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    return Path(os.environ.get("TF_FLOWOPS_CACHE") or user_cache / "tf_flowops").absolute()
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    folder = Path(os.environ.get("TF_FLOWOPS_CACHE") or user_cache / "tf_flowops")
+    try:
+        return folder.expanduser().absolute()
+    except RuntimeError:
+        raise BuildError(f"tf_flowops found no home folder for its cache. {CACHE_CURE}") from None
 
 
 def query_driver() -> tuple[int, tuple[int, ...]]:
@@ -269,11 +281,13 @@ class Builder:
         files = with_headers(unit.sources, self.include_folders)
         key = digest(self.commands_digest([unit]), *(file.read_bytes() for file in files))
         cached = cache_folder() / "objects" / f"{key}.o"
-        if not cached.exists():
+        checksum = cached.with_suffix(".sum")
+        if not is_whole(cached, checksum):
             *earlier, last = map(str, unit.sources)
             includes = [f"-I{folder}" for folder in self.include_folders]
             includes += [word for source in earlier for word in ("-include", source)]
             run([*unit.command, *includes, "-c", last, "-o", cached.name], scratch)
+            checksum.write_text(digest((scratch / cached.name).read_bytes()))
             (scratch / cached.name).replace(cached)
         return cached
 
@@ -284,7 +298,18 @@ class Builder:
             linker = [*self.nvcc_command(self.cuda), f"-L{wheel_libraries}", "--no-device-link"]
         else:
             linker = self.cxx
-        libraries = [*tf.sysconfig.get_link_flags(), "-l:libtensorflow_cc.so.2"]
+        # TensorFlow is loaded before us, so empty libraries of the same names save the linker ten
+        # seconds. CUDA kernels need the real framework, to share its CUDA runtime.
+        framework, core = "libtensorflow_framework.so.2", "libtensorflow_cc.so.2"
+        for name in [core] if self.cuda else [core, framework]:
+            run([*self.cxx, "-shared", "-xc++", os.devnull, "-o", name], scratch)
+        libraries = [
+            "-L.",
+            "-Xlinker",
+            "--no-as-needed",
+            *tf.sysconfig.get_link_flags(),
+            f"-l:{core}",
+        ]
         run([*linker, "-shared", *map(str, objects), *libraries, "-o", LIBRARY_NAME], scratch)
 
     def build(self, output: Path) -> Library:
@@ -324,18 +349,19 @@ def built_library(folder: Path) -> Library:
     try:
         manifest = json.loads((folder / MANIFEST_NAME).read_text())
         whole = manifest["library"] == digest((folder / LIBRARY_NAME).read_bytes())
-    except (OSError, ValueError, KeyError) as error:
+        sources, tensorflow = manifest["sources"], manifest["tensorflow"]
+        architectures = tuple(manifest["cuda_architectures"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
         raise BuildError(f"{folder} holds no build of tf_flowops ({error}). {cure}") from None
     if not whole:
         raise BuildError(f"The library in {folder} is damaged. {cure}")
-    if manifest["sources"] != sources_digest():
+    if sources != sources_digest():
         raise BuildError(f"{folder} was built from other sources of tf_flowops. {cure}")
-    if manifest["tensorflow"] != tensorflow_identity():
+    if tensorflow != tensorflow_identity():
         raise BuildError(
-            f"{folder} was built for TensorFlow {manifest['tensorflow']}, "
-            f"not {tensorflow_identity()}. {cure}"
+            f"{folder} was built for TensorFlow {tensorflow}, not {tensorflow_identity()}. {cure}"
         )
-    return Library(folder.absolute() / LIBRARY_NAME, tuple(manifest["cuda_architectures"]))
+    return Library(folder.absolute() / LIBRARY_NAME, architectures)
 
 
 def cached_library(builder: Builder) -> Library:
@@ -355,8 +381,7 @@ def cached_library(builder: Builder) -> Library:
             return builder.build(folder)
     except OSError as error:
         raise BuildError(
-            f"tf_flowops could not write to its cache ({error}). "
-            "Set TF_FLOWOPS_CACHE to a folder that is writable and has room."
+            f"tf_flowops could not write to its cache ({error}). {CACHE_CURE}"
         ) from None
 
 

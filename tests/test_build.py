@@ -1,18 +1,21 @@
 """The first-import build. Most tests start from the cached object files, and so only link."""
 
+import errno
 import json
 import os
+import runpy
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import build_ops
+from build_ops import BuildError
 from tf_flowops import _library
 
 ROOT = Path(__file__).parents[1]
@@ -60,38 +63,91 @@ def build():
     return build_ops.cached_library(build_ops.Builder(None))
 
 
-def test_eight_builders_at_once_build_once(cache, capsys):
-    with ThreadPoolExecutor(8) as pool:
-        libraries = set(pool.map(lambda _: build(), range(8)))
-    assert len(libraries) == 1
-    assert capsys.readouterr().err.count("building CPU kernels") == 1
+def replace_linker(folder, body):
+    """The environment in which GCC and Clang link with a script. The cache's keys stay the same."""
+    return {"COMPILER_PATH": str(script(folder / "linker/ld", body).parent)}
+
+
+def test_eight_imports_at_once_build_once(cache, tmp_path):
+    users = [start("import tf_flowops", tmp_path) for _ in range(8)]
+    errors = "".join(user.communicate()[1] for user in users)
+    assert [user.returncode for user in users] == [0] * 8, errors
+    assert errors.count("building CPU kernels") == 1
 
 
 def test_an_import_works_after_a_builder_was_killed(cache, tmp_path):
-    # The same compiler by name and version, but it hangs with half a library written.
     linking = tmp_path / "linking"
-    hang = f'echo half > libflowops.so; touch "{linking}"; sleep 600'
-    real = shutil.which("c++")
-    script(tmp_path / "bin/c++", f'case "$*" in *-shared*) {hang};; *) exec {real} "$@";; esac')
-    victim = start("import tf_flowops", tmp_path, PATH=f"{tmp_path}/bin:{os.environ['PATH']}")
+    hanging = replace_linker(tmp_path, f'echo half > libflowops.so; touch "{linking}"; sleep 600')
+    victim = start("import tf_flowops", tmp_path, **hanging)
     while not linking.exists() and victim.poll() is None:
         time.sleep(0.1)
     os.killpg(victim.pid, signal.SIGKILL)
     victim.communicate()
     assert linking.exists()
 
-    working_folder = tmp_path / "work"
-    working_folder.mkdir()
-    output, errors = start(USE_AN_OP, working_folder).communicate()
+    output, errors = start(USE_AN_OP, tmp_path).communicate()
     assert output == "3.0\n", errors
-    assert not list(working_folder.iterdir())
 
 
-def test_a_damaged_library_is_rebuilt(cache):
-    path = build().path
+def test_an_oddly_named_install_compiles_its_changed_sources_and_is_not_written_to(cache, tmp_path):
+    site, working_folder = tmp_path / "sité, 包 'packages' $x", tmp_path / "wörk here"
+    package = site / "tf_flowops"  # laid out as in the wheel
+    shutil.copytree(ROOT / "tf_flowops", package)
+    shutil.copytree(ROOT / "ops", package / "ops")
+    shutil.copy(ROOT / "build_ops.py", package)
+    working_folder.mkdir()
+    with (package / "ops/common/target.cc").open("a") as source:
+        source.write('extern "C" [[gnu::visibility("default")]] int changed() { return 7; }\n')
+    build()
+
+    def snapshot():  # permissions would not stop root
+        paths = [*site.rglob("*"), *working_folder.rglob("*")]
+        return {path: path.stat().st_mtime_ns for path in paths}
+
+    before = snapshot()
+    code = USE_AN_OP + "print(tf_flowops._library._native.changed())"
+    user = start(code, working_folder, PYTHONPATH=str(site), PYTHONDONTWRITEBYTECODE="1")
+    output, errors = user.communicate()
+    assert output == "3.0\n7\n", errors
+    assert snapshot() == before
+
+
+def test_a_disk_that_fills_up_is_named_and_spoils_nothing(cache, tmp_path):
+    cramped = replace_linker(tmp_path, 'trap "" XFSZ; ulimit -f 100; exec ld "$@"')
+    with mock.patch.dict(os.environ, cramped), pytest.raises(BuildError, match="disk has room"):
+        build()
+    full = OSError(errno.ENOSPC, "No space left on device")
+    with (
+        mock.patch.object(Path, "write_text", side_effect=full),
+        pytest.raises(BuildError, match=r"No space left.*Set TF_FLOWOPS_CACHE"),
+    ):
+        build()
+    assert not list(cache.glob("*/libflowops.so"))
+    assert build().path.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("libflowops.so", b"\x7fELF"), ("build.json", b""), ("build.json", b"[]")]
+)
+def test_a_damaged_library_is_rebuilt(cache, name, content):
+    path = build().path.with_name(name)
     whole = path.read_bytes()
-    path.write_bytes(whole[:1000])
-    assert build().path.read_bytes() == whole
+    path.write_bytes(content)
+    build()
+    assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("kept", [0, 100], ids=["emptied", "cut off"])
+def test_a_damaged_object_file_is_compiled_again(monkeypatch, tmp_path, kept):
+    monkeypatch.setenv("TF_FLOWOPS_CACHE", str(tmp_path))
+    (tmp_path / "objects").mkdir()
+    (tmp_path / "one.cc").write_text("int one() { return 1; }")
+    builder = build_ops.Builder(None)
+    unit = build_ops.Unit(tuple(builder.cxx), (tmp_path / "one.cc",))
+    path = builder.compile(unit, tmp_path)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:kept])
+    assert builder.compile(unit, tmp_path).read_bytes() == whole
 
 
 @pytest.mark.parametrize("part", ["sources", "tensorflow"])
@@ -99,13 +155,22 @@ def test_a_build_for_something_else_is_refused(cache, part):
     folder = build().path.parent
     manifest = folder / build_ops.MANIFEST_NAME
     manifest.write_text(json.dumps({**json.loads(manifest.read_text()), part: "other"}))
-    with pytest.raises(build_ops.BuildError, match=r"other sources|for TensorFlow other"):
+    with pytest.raises(BuildError, match=r"other sources|for TensorFlow other"):
         build_ops.built_library(folder)
 
 
-def test_an_ahead_of_time_build_loads_without_a_compiler(cache, tmp_path):
+def test_a_binary_for_another_processor_is_refused(tmp_path):
+    binary = bytearray(_library.path.read_bytes())
+    binary[18] ^= 0x3E ^ 0xB7  # the ELF header's machine: x86-64 or Arm
+    (tmp_path / "foreign.so").write_bytes(binary)
+    with pytest.raises(ImportError, match=r"could not load.*foreign\.so.*Build it on a system"):
+        _library._load(tmp_path / "foreign.so")
+
+
+def test_an_ahead_of_time_build_loads_without_a_compiler_or_a_cache(cache, tmp_path):
     build_ops.Builder(None).build(tmp_path / "built")
-    user = start(USE_AN_OP, tmp_path, TF_FLOWOPS_LIBRARY="built", CXX="absent")
+    bare = {"PATH": str(tmp_path), "CXX": "", "TF_FLOWOPS_CACHE": "~no-such-user/cache"}
+    user = start(USE_AN_OP, tmp_path, TF_FLOWOPS_LIBRARY="built", **bare)
     output, errors = user.communicate()
     assert output == "3.0\n", errors
 
@@ -132,27 +197,37 @@ def test_an_object_depends_on_the_headers_of_its_headers():
 
 def test_a_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    with pytest.raises(build_ops.BuildError, match=r"no-such-compiler.*Install a C\+\+17 compiler"):
+    with pytest.raises(BuildError, match=r"no-such-compiler.*Install a C\+\+17 compiler"):
         build()
 
 
 def test_a_failing_compiler_shows_its_command_and_output(cache, monkeypatch, tmp_path):
     body = '[ "$1" = --version ] || { echo out of luck >&2; exit 1; }'
     monkeypatch.setenv("CXX", str(script(tmp_path / "cxx", body)))
-    with pytest.raises(build_ops.BuildError, match=r"(?s)cxx -std=c\+\+17.*out of luck.*CXX"):
+    with pytest.raises(BuildError, match=r"(?s)cxx -std=c\+\+17.*out of luck.*CXX"):
         build()
 
 
-def test_a_cache_that_cannot_be_written_names_the_variable(monkeypatch, tmp_path):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("TF_FLOWOPS_CACHE", str(tmp_path / "file/cache"))
-    with pytest.raises(build_ops.BuildError, match="Set TF_FLOWOPS_CACHE"):
+@pytest.mark.parametrize(
+    ("variable", "value"), [("HOME", os.devnull), ("XDG_CACHE_HOME", "~no-such-user")]
+)
+def test_a_home_that_cannot_be_written_names_the_variable(monkeypatch, variable, value):
+    monkeypatch.delenv("TF_FLOWOPS_CACHE", raising=False)
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(BuildError, match="Set TF_FLOWOPS_CACHE"):
         build()
+
+
+def test_another_keras_backend_gets_one_clear_error(monkeypatch):
+    monkeypatch.setattr(_library.keras.backend, "backend", lambda: "jax")
+    with pytest.raises(ImportError, match=r"Keras uses 'jax'. Set KERAS_BACKEND=tensorflow"):
+        runpy.run_path(_library.__file__)
 
 
 def test_other_systems_get_one_clear_error(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
-    with pytest.raises(build_ops.BuildError, match=r"runs on Linux.*not on darwin"):
+    with pytest.raises(BuildError, match=r"runs on Linux.*not on darwin"):
         build()
 
 
@@ -174,6 +249,15 @@ def test_an_unfit_nvcc_is_passed_over(
         build_ops.find_nvcc([architecture], driver)
     monkeypatch.setattr(build_ops, "nvcc_candidates", lambda: [str(unfit), str(fit)])
     assert build_ops.find_nvcc([architecture], driver).nvcc == str(fit)
+
+
+def test_a_gpu_without_nvcc_gets_one_warning_and_the_cpu_kernels(cache, monkeypatch):
+    monkeypatch.setattr(_library._build, "query_driver", lambda: (13, (90,)))
+    monkeypatch.setattr(_library._build, "nvcc_candidates", list)
+    with pytest.warns(UserWarning, match=r"your GPU: no nvcc was found.*'cuda' extra") as warnings:
+        library, _ = _library._find_library()
+    assert len(warnings) == 1
+    assert library.path == build().path
 
 
 def test_layers_decline_xla_beside_a_gpu_that_our_kernels_cannot_use(monkeypatch):

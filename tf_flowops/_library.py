@@ -39,6 +39,17 @@ def _find_library() -> tuple[Any, str]:
     return _build.cached_library(_build.Builder(cuda)), reason
 
 
+def _load(library: Path) -> Any:
+    try:
+        return tf.load_op_library(str(library))
+    except tf.errors.NotFoundError as error:
+        raise _build.BuildError(
+            f"tf_flowops could not load {library}: {error.message}. Build it on a system like this "
+            "one, and keep it on a disk that is not mounted noexec. If the compiler is conda's, "
+            "put its lib folder on LD_LIBRARY_PATH."
+        ) from None
+
+
 if keras.backend.backend() != "tensorflow":
     raise ImportError(
         f"tf_flowops needs Keras's TensorFlow backend, but Keras uses {keras.backend.backend()!r}. "
@@ -48,9 +59,9 @@ if keras.backend.backend() != "tensorflow":
 _build = _import_build_script()
 _found, why_no_cuda = _find_library()
 path: Path = _found.path
-cache_folder: Path = _build.cache_folder()
+cache_folder = _build.cache_folder  # a function, since a prebuilt library needs no cache
 cuda_architectures: tuple[int, ...] = _found.cuda_architectures
-_native_ops = tf.load_op_library(str(path))
+_native_ops = _load(path)
 # Only a portable export sets this, for its own thread and while it traces.
 ops_in_use: ContextVar[ModuleType] = ContextVar("ops_in_use", default=_native_ops)
 

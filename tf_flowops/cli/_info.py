@@ -20,7 +20,7 @@ def info() -> None:
         "SIMD target": _library.simd_targets[-1],
         "CUDA kernels": architectures or f"none: {_library.why_no_cuda}",
         "GPUs": len(tf.config.list_physical_devices("GPU")),
-        "Cache": _library.cache_folder,
+        "Cache": _library.cache_folder(),
         "Library": _library.path,
     }
     for name, value in facts.items():
