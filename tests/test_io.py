@@ -5,6 +5,8 @@ import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.external import external
 from tf_flowops import io
@@ -107,6 +109,37 @@ def assert_damage_is_named(path, read):
 def test_a_cut_off_or_foreign_flow_file_is_named(tmp_path, extension):
     io.write_flow(tmp_path / f"bad{extension}", FLOW)
     assert_damage_is_named(tmp_path / f"bad{extension}", io.read_flow)
+
+
+DEBRIS = st.binary(max_size=4) | st.sampled_from(
+    [b"0", b"9" * 10, b"-", b"\n", b" ", b",", b"(", b"'", b"\xff" * 4, b"\xff\xff\xff\x7f"]
+)
+# (where, how many bytes go, what comes in). Most of it falls on the header.
+DAMAGE = st.tuples(st.integers(0, 16) | st.integers(0, 140), st.integers(0, 4), DEBRIS)
+
+
+@pytest.mark.parametrize("extension", io.FLOW_EXTENSIONS)
+def test_a_randomly_damaged_flow_file_gives_usable_flow_or_is_named(tmp_path, extension):
+    path = tmp_path / f"bad{extension}"
+    io.write_flow(path, FLOW, VALID)
+    whole = path.read_bytes()
+
+    @settings(max_examples=8 * settings().max_examples)
+    @given(st.lists(DAMAGE, min_size=1, max_size=3), st.booleans())
+    def check(damages, keeps_length):
+        content = bytearray(whole)
+        for start, lost, debris in damages:
+            content[start : start + (len(debris) if keeps_length else lost)] = debris
+        path.write_bytes(content)
+        try:
+            flow, valid = io.read_flow(path)
+        except io.FileFormatError as error:
+            assert path.name in str(error)
+        else:
+            assert (flow.dtype, flow.shape) == (np.float32, (*valid.shape, 2))
+            assert flow.size <= len(content) and np.isfinite(flow).all()
+
+    check()
 
 
 @pytest.mark.parametrize("extension", [".png", ".jpg", ".ppm"])
