@@ -20,7 +20,8 @@ ENVIRONMENT = {
         "abort_on_error=1:malloc_context_size=0"
     ),
     "UBSAN_OPTIONS": "print_stacktrace=1:abort_on_error=1",
-    "PYTEST_ADDOPTS": "--capture=sys",  # or a report would be lost with the process
+    # A captured report would be lost with the process.
+    "PYTEST_ADDOPTS": f"--capture=sys {os.environ.get('PYTEST_ADDOPTS', '')}",
     # oneDNN's allocator would cut tensors from one block, with no guard between them.
     "TF_ENABLE_ONEDNN_OPTS": "0",
 }
