@@ -25,7 +25,7 @@ ODD_INTS = (-1, 0, 1, 1000, 2**31 - 1, -(2**31))
 class Dice(random.Random):
     """Draws what a user might pass, or with probability `wildness` what nobody should."""
 
-    def __init__(self, seed, wildness):
+    def __init__(self, seed, *, wildness):
         super().__init__(seed)
         self.wildness = wildness
         # Extremes that cancel, such as a huge stride and padding, pass the checks.
@@ -275,5 +275,5 @@ def draw(op, dice):
 def calls(op, seed, wildness=(0.03, 0.1, 0.2)):
     """Endless calls, the same ones for the same seed."""
     for index in itertools.count():
-        if call := draw(op, Dice(f"{op} {seed} {index}", wildness[index % len(wildness)])):
+        if call := draw(op, Dice(f"{op} {seed} {index}", wildness=wildness[index % len(wildness)])):
             yield call
