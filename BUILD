@@ -1,5 +1,6 @@
 # The library that build_ops.py builds, with Bazel: see bazel/README.md.
-load("//bazel:kernels.bzl", "COPTS", "cpu_kernels", "cuda_kernels")
+load("@tensorflow//:flags.bzl", "CXX_FLAGS")
+load("//bazel:kernels.bzl", "cpu_kernels", "cuda_kernels")
 
 config_setting(
     name = "with_cuda",
@@ -21,7 +22,7 @@ cc_library(
         ],
         exclude = ["ops/*/*.cu.cc"],
     ),
-    copts = COPTS + ["-O2"],
+    copts = CXX_FLAGS + ["-O2"],
     local_defines = select({
         ":with_cuda": ["FLOWOPS_CUDA"],
         "//conditions:default": [],

@@ -31,6 +31,7 @@ MANIFEST_NAME = "build.json"
 
 CXX_FLAGS = ["-std=c++17", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"]
 KERNEL_FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"]
+NVCC_FLAGS = ["--x=cu", "-std=c++17", "-O3", "-Xcompiler=-fPIC,-fvisibility=hidden"]
 # Narrowest first. Of an inline function's copies the linker keeps the first, so in this order no
 # target is handed one that uses wider instructions than its own.
 SIMD_TARGETS = {
@@ -263,8 +264,7 @@ class Builder:
             Unit((*cxx, "-O3", *self.tensorflow_flags()), (common / "cpu_runner.cc",)),
         ]
         if self.cuda:
-            host_flags = "-Xcompiler=-fPIC,-fvisibility=hidden"
-            nvcc = (*self.nvcc_command(self.cuda), "--x=cu", "-std=c++17", "-O3", host_flags)
+            nvcc = (*self.nvcc_command(self.cuda), *NVCC_FLAGS)
             units += [Unit(nvcc, (source,)) for source in sorted(SOURCES.glob("*/*.cu.cc"))]
         for target in SIMD_TARGETS if platform.machine() == "x86_64" else ["baseline"]:
             command = (*cxx, *KERNEL_FLAGS, f"-DFLOWOPS_TARGET={target}", *SIMD_TARGETS[target])
@@ -396,6 +396,8 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         cuda = find_nvcc(arguments.cuda_arch) if arguments.cuda_arch else None
+        if cuda:
+            print(f"Compiling the CUDA kernels with {cuda.nvcc}", file=sys.stderr)
         print(Builder(cuda).build(arguments.output.absolute()).path)
     except (BuildError, CudaUnavailableError, OSError) as error:
         sys.exit(str(error))

@@ -6,6 +6,10 @@ print(json.dumps({
     "root": tf.sysconfig.get_lib(),
     "defines": [flag[2:] for flag in tf.sysconfig.get_compile_flags() if flag.startswith("-D")],
     "includes": ["include"] + ["include/external/" + name for name in build_ops.XLA_INCLUDES],
+    "flags": "\\n".join(
+        f"{name} = {getattr(build_ops, name)!r}"
+        for name in ["CXX_FLAGS", "KERNEL_FLAGS", "NVCC_FLAGS", "SIMD_TARGETS"]
+    ),
 }))
 """
 
@@ -43,6 +47,7 @@ def _tensorflow(context):
     for name in ["include", "libtensorflow_cc.so.2", "libtensorflow_framework.so.2"]:
         context.symlink(facts["root"] + "/" + name, name)
     context.file("BUILD", _TENSORFLOW_BUILD.format(**facts))
+    context.file("flags.bzl", facts["flags"])
 
 def _cuda(context):
     for entry in context.path(context.os.environ.get("CUDA_HOME", "/usr/local/cuda")).readdir():

@@ -1,22 +1,14 @@
 """Rules for the kernels, with the flags of build_ops.py."""
 
-COPTS = ["-std=c++17", "-DNDEBUG", "-fvisibility=hidden"]
-
-_KERNEL_COPTS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"]
-
-_SIMD_TARGETS = {
-    "baseline": [],
-    "avx2": ["-mavx2", "-mfma"],
-    "avx512": ["-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mfma"],
-}
+load("@tensorflow//:flags.bzl", "CXX_FLAGS", "KERNEL_FLAGS", "NVCC_FLAGS", "SIMD_TARGETS")
 
 def cpu_kernels(srcs):
     """One library for each SIMD target, named after it."""
-    for target, flags in _SIMD_TARGETS.items():
+    for target, flags in SIMD_TARGETS.items():
         native.cc_library(
             name = target,
             srcs = srcs,
-            copts = COPTS + _KERNEL_COPTS + flags,
+            copts = CXX_FLAGS + KERNEL_FLAGS + flags,
             local_defines = ["FLOWOPS_TARGET=" + target],
             deps = [":headers"],
             alwayslink = True,
@@ -29,9 +21,8 @@ def cuda_kernels(name, srcs, hdrs):
             name = source + ".compile",
             srcs = [source] + hdrs,
             outs = [source + ".pic.o"],
-            cmd = ("$$(realpath $(location @cuda//:bin/nvcc)) -x cu -std=c++17 -O3 -Iops " +
-                   "-arch=sm_$(cuda_arch) -Xcompiler=-fPIC,-fvisibility=hidden " +
-                   "-c $(location %s) -o $@" % source),
+            cmd = ("$$(realpath $(location @cuda//:bin/nvcc)) " + " ".join(NVCC_FLAGS) +
+                   " -Iops -arch=sm_$(cuda_arch) -c $(location %s) -o $@" % source),
             tools = ["@cuda//:bin/nvcc"],
             tags = ["manual"],
         )
