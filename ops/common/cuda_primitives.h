@@ -50,6 +50,17 @@ __device__ __forceinline__ void CopyAsync(void* to, const void* from, bool valid
 #endif
 }
 
+// The same for 4 bytes.
+__device__ __forceinline__ void CopyWordAsync(void* to, const void* from, bool valid) {
+#if __CUDA_ARCH__ >= 800
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from),
+               "r"(valid ? 4 : 0));
+#else
+  *static_cast<uint32_t*>(to) = valid ? *static_cast<const uint32_t*>(from) : 0;
+#endif
+}
+
 __device__ __forceinline__ void CommitCopies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;");

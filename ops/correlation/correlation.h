@@ -1,6 +1,8 @@
 // Windowed correlation of two feature maps. Every public form of it maps onto these attributes.
 #pragma once
 
+#include <algorithm>
+
 #include "common/cost_limits.h"
 #include "common/op.h"
 
@@ -83,6 +85,35 @@ struct CorrelationGeometry {
   float scale;
 };
 
+// With a kernel, stride or padding, each cost is a sum of pointwise costs, and a GPU stores those.
+// They may take no more room than the two maps, so it goes through the rows of the batch in passes,
+// each of which stores its own rows, and some above and below them.
+struct CorrelationPasses {
+  static constexpr int kMaxPasses = 8;
+
+  CorrelationPasses(const CorrelationGeometry& g, int rows_above, int rows_below)
+      : above(std::clamp(rows_above, 0, g.y.size)), below(std::clamp(rows_below, 0, g.y.size)) {
+    const int64_t rows = int64_t{g.batch} * g.y.size, pixels = rows * g.x.size;
+    const double taps = 1.0 * g.batch * g.y.outputs * g.y.kernel * g.x.outputs * g.x.kernel;
+    // A large stride would leave most of them unused.
+    if (g.IsPointwise() || pixels == 0 || 4 * taps < pixels) return;
+    const int64_t row_costs = int64_t{g.x.size} * g.OutputChannels();
+    const int64_t stored = std::min(2 * pixels * g.channels, kMaxElements) / row_costs;
+    const int64_t own = stored >= rows ? rows : stored - above - below;
+    if (own * kMaxPasses < rows) return;
+    own_rows = own;
+    stored_costs = std::min(stored, rows) * row_costs;
+  }
+
+  int64_t ScratchBytes(Device device, DType type) const {
+    return device == Device::kGpu ? stored_costs * SizeOf(type) : 0;
+  }
+
+  int above, below;
+  int own_rows = 0;  // none if passes do not pay
+  int64_t stored_costs = 0;
+};
+
 // (first, second) -> costs [N, Ho, Wo, patch rows * patch columns * groups]
 struct Correlation : Description {
   static constexpr int kMaxKernel = 1024;
@@ -108,6 +139,13 @@ struct Correlation : Description {
 
   Shapes OutputShapes() const {
     return {{features[0], geometry.y.outputs, geometry.x.outputs, geometry.OutputChannels()}};
+  }
+
+  CorrelationPasses Passes() const {
+    return {geometry, 0, (geometry.y.kernel - 1) * geometry.y.dilation};
+  }
+  int64_t ScratchBytes(Device device, DType type) const {
+    return Passes().ScratchBytes(device, type);
   }
 
   Shape features;
@@ -150,6 +188,13 @@ struct CorrelationGrad : Correlation {
 
   Shapes OutputShapes() const {
     return {ShapeIfWanted(want_first, features), ShapeIfWanted(want_second, features)};
+  }
+
+  CorrelationPasses Passes() const {
+    return {geometry, -geometry.y.MirroredShift(), -geometry.y.shift};
+  }
+  int64_t ScratchBytes(Device device, DType type) const {
+    return Passes().ScratchBytes(device, type);
   }
 
   bool want_first, want_second;

@@ -2,55 +2,77 @@
 #pragma once
 
 #include "common/tensor_cores.h"
-#include "correlation/correlation.h"
+#include "correlation/pointwise.h"
 
 namespace flowops {
 
-// Of all tiles of 16 pixels the square has the smallest window: for 9 x 9 displacements it is one
-// chunk, in which 81 of every 144 products are wanted.
-constexpr int kTile = 4, kChunk = 12;
+// The 16 points of a lattice that a warp multiplies at once. Of all such tiles the square has the
+// smallest window: for 9 x 9 displacements, 81 of every 144 products are wanted.
+template <int kHeight>
+struct TileShape {
+  static constexpr int kRows = kHeight, kColumns = 16 / kHeight;
+  static constexpr bool kIsRow = kHeight == 1;
+  // A lane holds point g and point g + 8, which is this far from it.
+  static constexpr int kHalfRows = kRows / 2, kHalfColumns = kIsRow ? 8 : 0;
+};
+using SquareTile = TileShape<4>;
+using RowTile = TileShape<1>;
 
-FLOWOPS_INLINE int WindowSize(const CorrelationAxis& axis) { return axis.patch + kTile - 1; }
-FLOWOPS_INLINE int Chunks(const CorrelationAxis& axis) { return CeilDiv(WindowSize(axis), kChunk); }
+inline bool SuitsRowTiles(const CorrelationGeometry& g) { return g.x.patch > 16 * (g.y.patch - 1); }
 
-// Whether `count` lattice points from pixel `begin` on span any of the image.
-FLOWOPS_INLINE bool Overlaps(const CorrelationAxis& axis, int begin, int count) {
-  return begin < axis.size && begin + (count - 1) * axis.step >= 0;
+// Narrow groups would leave most of a product empty, and scatter the costs.
+inline bool SuitsTensorCores(const CorrelationGeometry& g) {
+  return (g.groups == 1 || g.GroupChannels() >= 16) &&
+         CompiledArchitecture() >= kTensorCoreArchitecture;
 }
 
-inline bool UsesTensorCores(const CorrelationGeometry& g) {
-  return g.IsPointwise() && g.groups == 1 && CompiledArchitecture() >= kTensorCoreArchitecture;
-}
-
-// A lane's place in Mma's operands. Row g of `a` is the tile's pixel (row, column).
+// A lane's place in Mma's operands. Point g of the tile is at (row, column).
+template <class Tile>
 struct Lane {
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
-  const int row = g / kTile, column = g % kTile;
+  const int row = g / Tile::kColumns, column = g % Tile::kColumns;
 };
 
-// Blocks of rows x columns lattice points, which cover every lattice of every image.
-struct TileGrid {
-  struct Pixel {
-    int n, y, x;
+// Blocks of lattice points, which cover every lattice and group in a range of rows.
+class TileGrid {
+ public:
+  struct Corner {
+    int group, n, y, x;
   };
 
-  TileGrid(const CorrelationGeometry& g, int rows, int columns)
-      : down(CeilDiv(g.y.LatticeSize(), rows)), across(CeilDiv(g.x.LatticeSize(), columns)) {}
-
-  int64_t Count(const CorrelationGeometry& g) const {
-    return int64_t{down} * across * g.y.Lattices() * g.x.Lattices() * g.batch;
+  TileGrid(const CorrelationGeometry& g, RowRange rows, int block_rows, int block_columns)
+      : height_(block_rows * g.y.step),
+        width_(block_columns * g.x.step),
+        groups_(g.groups),
+        across_(CeilDiv(g.x.size, width_)),
+        lattices_x_(g.x.Lattices()),
+        lattices_y_(g.y.Lattices()),
+        down_(CeilDiv(g.y.size, height_)) {
+    const auto band = [&](int row) {
+      return row / g.y.size * down_.value + row % g.y.size / height_;
+    };
+    first_band_ = band(rows.begin);
+    count_ = int64_t{band(rows.end - 1) - first_band_ + 1} * lattices_y_.value * lattices_x_.value *
+             across_.value * g.groups;
   }
 
-  __device__ __forceinline__ Pixel Corner(const CorrelationGeometry& g, unsigned index, int rows,
-                                          int columns) const {
-    int x = TakeCoordinate(index, across) * columns * g.x.step;
-    int y = TakeCoordinate(index, down) * rows * g.y.step;
-    x += TakeCoordinate(index, g.x.Lattices());
-    y += TakeCoordinate(index, g.y.Lattices());
-    return {static_cast<int>(index), y, x};
+  int64_t Count() const { return count_; }
+
+  __device__ __forceinline__ Corner Find(unsigned index) const {
+    const int group = groups_.Take(index);
+    int x = across_.Take(index) * width_;
+    x += lattices_x_.Take(index);
+    int y = lattices_y_.Take(index);
+    index += first_band_;
+    y += down_.Take(index) * height_;
+    return {group, static_cast<int>(index), y, x};
   }
 
-  int down, across;
+ private:
+  int height_, width_;
+  Divisor groups_, across_, lattices_x_, lattices_y_, down_;
+  unsigned first_band_;
+  int64_t count_;
 };
 
 }  // namespace flowops

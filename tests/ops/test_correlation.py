@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ from tests.ops.harness import (
     assert_close,
     case,
     check_vector,
+    differentiate,
     normal,
     pairs,
     vectors,
@@ -63,8 +65,17 @@ class TestCorrelation(OpSuite):
         maps(1, 13, 70, 32),
         maps(1, 9, 11, 136, max_displacement=20, displacement_stride=2),
         maps(1, 3, 41, 67, max_displacement=(0, 12), offset=(0, -12)),
+        maps(1, 2, 70, 40, max_displacement=(0, 52), offset=(0, -40)),
+        maps(64, 9, 9, 24, max_displacement=(1, 2)),
+        maps(32, 5, 9, 7, max_displacement=5),
         maps(1, 6, 9, 48, max_displacement=2, groups=3),
+        maps(1, 5, 9, 24, max_displacement=(1, 10), displacement_stride=(1, 2), groups=3),
+        maps(2, 4, 7, 6, max_displacement=1, groups=2),
+        maps(1, 6, 7, 16, max_displacement=2, kernel_size=(3, 5)),
+        maps(2, 11, 6, 8, max_displacement=2, kernel_size=3),
+        maps(3, 9, 5, 10, max_displacement=1, kernel_size=3, stride=2, offset=(1, 0), groups=5),
         maps(1, 7, 8, 5, max_displacement=2, kernel_size=3, stride=2),
+        maps(1, 9, 9, 8, max_displacement=1, stride=3),
         maps(1, 1, 1, 4, max_displacement=2),
         maps(1, 7, 1, 16, max_displacement=2),
         maps(1, 4, 9, 16, max_displacement=1, offset=(0, 50)),
@@ -91,6 +102,7 @@ class TestSpatialCorrelation(OpSuite):
     examples = (
         maps(2, 7, 8, 4, kernel_size=(2, 3), patch_size=(3, 2), stride=2, padding=1, dilation=2),
         maps(1, 9, 18, 16, patch_size=(4, 10), dilation_patch=(2, 1)),
+        maps(2, 13, 6, 4, kernel_size=2, patch_size=(4, 3), padding=(4, 0), dilation=(2, 1)),
     )
     bad_cases = (
         (maps(1, 4, 9, 3, kernel_size=5), "kernel_size spans 5 pixels, .* only 4 high"),
@@ -151,6 +163,14 @@ def test_ones_have_a_mean_of_one(device):
 def test_half_precision_sums_do_not_overflow(device):
     features = tf.fill([1, 4, 4, 256], tf.constant(20, tf.float16))
     assert float(flowops.correlation(features, features, 1)[0, 1, 1, 4]) == 400
+
+
+def test_half_precision_gradients_do_not_overflow_across_a_kernel(device):
+    features = np.ones([2, 1, 5, 5, 16], np.float16)
+    incoming = tf.fill([1, 5, 5, 1], 36_864.0)
+    correlate = partial(flowops.correlation, max_displacement=0, kernel_size=3)
+    _, gradient, _ = differentiate(correlate, features, incoming)
+    assert float(gradient[0, 2, 2, 0]) == 36_864 / 16
 
 
 def test_long_sums_of_one_sign_keep_float32_accuracy(device):

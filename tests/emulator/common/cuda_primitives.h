@@ -178,6 +178,9 @@ void AtomicAddVector(float* to, const float* values) {
 inline void CopyAsync(void* to, const void* from, bool valid) {
   emulator::QueueCopy(to, valid ? from : nullptr);
 }
+inline void CopyWordAsync(void* to, const void* from, bool valid) {
+  *static_cast<uint32_t*>(to) = valid ? *static_cast<const uint32_t*>(from) : 0;
+}
 using emulator::CommitCopies;
 template <int kPending>
 void WaitForCopies() {
