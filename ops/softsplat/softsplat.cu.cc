@@ -4,6 +4,7 @@
 
 #include "softsplat/channel_lanes.h"
 #include "softsplat/source_index.h"
+#include "softsplat/splat.h"
 
 namespace flowops {
 namespace {
@@ -131,7 +132,8 @@ __global__ void __launch_bounds__(kBlockThreads, Splat::kBlocksAtOnce) GatherKer
   const Arrivals arrivals(splat.grid, splat.index.starts, image, y, x);
   if (arrivals.count > kCrowd) {
     const SourceIndex& queue = splat.index;
-    if (splat.lanes.Lane() == 0) queue.spare[atomicAdd(queue.spare_counter, 1)] = target;
+    if (splat.lanes.Lane() == 0)
+      queue.spare[atomicAdd(&queue.counters->crowded_targets, 1)] = target;
     return;
   }
   for (unsigned pass = 0; pass < splat.grid.channels; pass += splat.lanes.PerPass()) {
@@ -143,7 +145,7 @@ template <class Splat>
 __global__ void __launch_bounds__(kBlockThreads) CrowdKernel(Splat splat) {
   __shared__ typename Splat::Sums partials[kBlockThreads];
   const int thread = threadIdx.x, bits = splat.lanes.bits;
-  for (int entry = blockIdx.x; entry < *splat.index.spare_counter; entry += gridDim.x) {
+  for (int entry = blockIdx.x; entry < splat.index.counters->crowded_targets; entry += gridDim.x) {
     const int target = splat.index.spare[entry];
     unsigned image = target;
     const int x = TakeCoordinate(image, splat.grid.width),
@@ -164,17 +166,16 @@ __global__ void __launch_bounds__(kBlockThreads) CrowdKernel(Splat splat) {
 
 }  // namespace
 
-template <>
-void RunGpu(const Softsplat& op, const GpuCall& call) {
-  const SplatGrid& grid = op.grid;
-  const SourceIndex index = SortSources(call, grid, call.inputs[1].as());
+void SplatOnGpu(const GpuCall& call, const SplatGrid& grid, const SplatSources& sources,
+                const SplatRule& rule) {
+  const SourceIndex index = SortSources(call, grid, sources, call.inputs[1].as());
   WithFloatType(call.inputs[0].type, [&](auto zero) {
     using T = decltype(zero);
     WithAccessWidth<T>(grid.channels, [&](auto width) {
       constexpr int N = decltype(width)::value, kPacks = N == 1 ? 3 : 8 / N;
       using Splat = Splatter<T, N, kPacks>;
       const Splat splat{grid,
-                        op.rule,
+                        rule,
                         ChannelLanes<N, kPacks>(grid.channels),
                         index,
                         call.inputs[0].as<T>(),
@@ -183,10 +184,15 @@ void RunGpu(const Softsplat& op, const GpuCall& call) {
                         call.outputs[0].as<T>(),
                         call.outputs[1].as<SplatTotal>()};
       Launch(call, GatherKernel<Splat>, splat.lanes.Blocks(grid), kBlockThreads, 0, splat);
-      Launch(call, CrowdKernel<Splat>, min(kCrowdBlocks, grid.Pixels() / kCrowd * 4), kBlockThreads,
-             0, splat);
+      Launch(call, CrowdKernel<Splat>, min(kCrowdBlocks, sources.Count() / kCrowd * 4),
+             kBlockThreads, 0, splat);
     });
   });
+}
+
+template <>
+void RunGpu(const Softsplat& op, const GpuCall& call) {
+  SplatOnGpu(call, op.grid, op.sources, op.rule);
 }
 
 }  // namespace flowops

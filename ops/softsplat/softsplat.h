@@ -4,25 +4,12 @@
 #include <cmath>
 
 #include "common/op.h"
+#include "softsplat/splat_grid.h"
 #include "softsplat/splat_rule.h"
 
 namespace flowops {
 
-struct SplatGrid {
-  FLOWOPS_INLINE int Pixels() const { return batch * height * width; }
-
-  // The GPU sorts sources by their top left tap, from (-1, -1) on. One more entry ends each row.
-  FLOWOPS_INLINE int CellPitch() const { return width + 2; }
-  FLOWOPS_INLINE int64_t CellRow(int image, int top) const {
-    return (int64_t{image} * (height + 1) + top + 1) * CellPitch();
-  }
-  FLOWOPS_INLINE int64_t Cells() const { return CellRow(batch, -1); }
-
-  int batch, height, width, channels;
-};
-
-constexpr int kSplatCounters = 2;  // in the GPU's scratch
-constexpr int kFewChannels = 3;    // up to which the CPU's scratch holds sums, not lists of taps
+constexpr int kFewChannels = 3;  // up to which the CPU's scratch holds sums, not lists of taps
 
 // (image, flow, metric or an empty tensor) -> the splatted image, and each pixel's SplatTotal
 struct Softsplat : Description {
@@ -45,6 +32,7 @@ struct Softsplat : Description {
     totals = ShapeIfWanted(rule.normalises, flow);
     grid = {static_cast<int>(image[0]), static_cast<int>(image[1]), static_cast<int>(image[2]),
             static_cast<int>(image[3])};
+    sources = {grid.batch, grid.height, grid.width, true, attributes.Bool("deterministic")};
   }
 
   Shapes OutputShapes() const { return {image, totals}; }
@@ -54,11 +42,12 @@ struct Softsplat : Description {
     if (image.elements() == 0) return 0;
     if (device == Device::kCpu)
       return int64_t{grid.Pixels()} * (grid.channels <= kFewChannels ? 16 : 40);
-    return (kSplatCounters + grid.Cells() + 2 * int64_t{grid.Pixels()}) * sizeof(int);
+    return sources.GpuScratchBytes(grid);
   }
 
   Shape image, flow, metric, totals;
   SplatGrid grid;
+  SplatSources sources;
   SplatRule rule;
 };
 

@@ -2,18 +2,19 @@
 #pragma once
 
 #include "common/cuda.h"
-#include "softsplat/softsplat.h"
+#include "softsplat/splat_grid.h"
 
 namespace flowops {
 
 struct SourceIndex {
   const int* starts;   // each cell's place in `sources`; the cells of a row follow one another
-  const int* sources;  // pixels of the whole batch
-  int* spare_counter;  // zero
-  int* spare;          // one entry for each pixel
+  const int* sources;  // counted through the whole batch
+  SplatCounters* counters;
+  int* spare;  // one entry for each source
 };
 
 // Builds it in the call's scratch memory.
-SourceIndex SortSources(const GpuCall& call, const SplatGrid& grid, const float* flow);
+SourceIndex SortSources(const GpuCall& call, const SplatGrid& grid, const SplatSources& sources,
+                        const float* flow);
 
 }  // namespace flowops

@@ -3,6 +3,7 @@
 
 #include "common/bilinear.h"
 #include "common/op.h"
+#include "softsplat/splat_grid.h"
 
 namespace flowops {
 
@@ -13,16 +14,18 @@ struct WarpTaps {
 };
 
 struct WarpGeometry {
+  // y * width + x. Outside the image it is the nearest pixel's if `clamps`, and otherwise -1.
+  FLOWOPS_INLINE int PixelAt(int y, int x, bool clamps) const {
+    const int nearest_y = y < 0 ? 0 : y < height ? y : height - 1;
+    const int nearest_x = x < 0 ? 0 : x < width ? x : width - 1;
+    return clamps | ((nearest_y == y) & (nearest_x == x)) ? nearest_y * width + nearest_x : -1;
+  }
+
   // The taps of (dx, dy), measured from the pixel (x, y) if positions are relative.
   FLOWOPS_INLINE WarpTaps TapsAt(int x, int y, float dx, float dy) const {
     const Cell column = Locate(x * relative, dx), row = Locate(y * relative, dy);
     const bool clamps = clamp & (dx == dx) & (dy == dy);  // NaN has no nearest edge
-    const auto pixel = [&](int tap_y, int tap_x) {
-      const int nearest_y = tap_y < 0 ? 0 : tap_y < height ? tap_y : height - 1;
-      const int nearest_x = tap_x < 0 ? 0 : tap_x < width ? tap_x : width - 1;
-      const bool counts = clamps | ((nearest_y == tap_y) & (nearest_x == tap_x));
-      return counts ? nearest_y * width + nearest_x : -1;
-    };
+    const auto pixel = [&](int tap_y, int tap_x) { return PixelAt(tap_y, tap_x, clamps); };
     return {{pixel(row.index, column.index), pixel(row.index, column.index + 1),
              pixel(row.index + 1, column.index), pixel(row.index + 1, column.index + 1)},
             column.fraction,
@@ -73,7 +76,8 @@ struct WarpGrad : Warp {
   WarpGrad(const Attributes& attributes, const Shapes& inputs)
       : Warp(attributes, inputs),
         want_image(attributes.Bool("want_image")),
-        want_positions(attributes.Bool("want_positions")) {
+        want_positions(attributes.Bool("want_positions")),
+        deterministic(attributes.Bool("deterministic")) {
     Match("gradient", inputs[2], "[N, ..., C]", samples);
   }
 
@@ -81,12 +85,25 @@ struct WarpGrad : Warp {
     return {ShapeIfWanted(want_image, image), ShapeIfWanted(want_positions, positions)};
   }
 
-  int64_t ScratchBytes(Device device, DType type) const {
-    const bool needs_sums = device == Device::kGpu && want_image && type != DType::kFloat32;
-    return needs_sums ? image.elements() * sizeof(float) : 0;
+  // The image's gradient is a splat of the incoming one. A GPU sums it by atomics, in float32,
+  // unless it must be deterministic: then it sorts and gathers, as softsplat does.
+  SplatGrid Targets() const {
+    return {geometry.batch, geometry.height, geometry.width, geometry.channels};
+  }
+  SplatSources Sources() const {
+    return {geometry.batch, geometry.rows, geometry.columns, geometry.relative, deterministic};
+  }
+  int64_t ClampedPositionsBytes() const {
+    return geometry.clamp ? positions.elements() * sizeof(float) : 0;
   }
 
-  bool want_image, want_positions;
+  int64_t ScratchBytes(Device device, DType type) const {
+    if (device == Device::kCpu || !want_image || image.elements() == 0) return 0;
+    if (deterministic) return ClampedPositionsBytes() + Sources().GpuScratchBytes(Targets());
+    return type == DType::kFloat32 ? 0 : image.elements() * sizeof(float);
+  }
+
+  bool want_image, want_positions, deterministic;
 };
 
 }  // namespace flowops

@@ -49,6 +49,8 @@ class TestBackwardWarp(OpSuite):
     examples = (
         case(normal(2, 5, 7, 3), normal(2, 5, 7, 2, scale=2), border="clamp"),
         case(normal(1, 40, 140, 24), normal(1, 40, 140, 2, scale=6)),
+        case(normal(2, 40, 70, 3), normal(2, 40, 70, 2, scale=3)),  # one tile spans both images
+        case(normal(1, 70, 80, 2), normal(1, 70, 80, 2, scale=40)),  # too scattered for a patch
         case(normal(1, 3, 4, 299), normal(1, 3, 4, 2)),
         case(normal(1, 4, 5, 8), hostile_flow(1, 4, 5)),
         case(normal(1, 4, 5, 2), hostile_flow(1, 4, 5), border="clamp"),
@@ -67,6 +69,7 @@ class TestSample(OpSuite):
     sweep = samplings()
     examples = (
         case(normal(2, 5, 7, 3), normal(2, 4, 3, 2, scale=3) + 2),
+        case(normal(1, 9, 8, 3), 4 * hostile_flow(1, 17, 35), border="clamp"),
         case(normal(2, 5, 7, 16), hostile_flow(2, 300), border="clamp"),
     )
     bad_cases = (
