@@ -17,8 +17,8 @@ using FixedSum = unsigned long long;
 constexpr float kFixedUnit = 0x1p-21f;  // so that a whole tile's sum fits 32 bits
 
 // Floats in [4, 8) are kFixedUnit apart.
-__device__ __forceinline__ unsigned ToFixed(float weight) {
-  return __float_as_uint(weight + 4) - __float_as_uint(4.0f);
+__device__ __forceinline__ unsigned ToFixed(float weight, float factor = 1) {
+  return __float_as_uint(fmaf(weight, factor, 4)) - __float_as_uint(4.0f);
 }
 
 struct Source {
@@ -112,10 +112,13 @@ __device__ void ForEachWindowPixel(const Tile& tile, const Source& source, Body 
   }
 }
 
+// In distances scaled by this, a weight is 2^-(distance^2).
+constexpr float kToBaseTwo = 0.849321800f;
+
 struct alignas(16) Window {
   int offset;
-  float fraction_x, fraction_y;
-  float growth;  // what fraction_y adds to the ratio of weights kRowsAtOnce apart
+  float fraction_x, fraction_y;  // times kToBaseTwo
+  float growth;                  // what fraction_y adds to the ratio of weights kRowsAtOnce apart
 };
 
 // A warp adds its 32 windows one after another, three rows at once, so no two lanes ever collide.
@@ -123,19 +126,17 @@ __device__ __forceinline__ void AddWindows(const Window* windows, int lane, unsi
   const int row = lane / kDensityWindow, column = lane % kDensityWindow;
   if (row >= kRowsAtOnce) return;
   const float x = column - kDensityRadius, y = row - kDensityRadius;
-  const float second = expf(-3 * y - 4.5f), third = expf(-3 * y - 13.5f);
+  const float second = expf(-3 * y - 4.5f), third = expf(-6 * y - 18);
   sums += row * kPitch + column;
 #pragma unroll 8
   for (int i = 0; i < kWarp; ++i) {
     const Window window = windows[i];
-    const float dx = x - window.fraction_x, dy = y - window.fraction_y;
-    float weight = Exp(-0.5f * (dx * dx + dy * dy));
+    const float dx = x * kToBaseTwo - window.fraction_x, dy = y * kToBaseTwo - window.fraction_y;
+    const float weight = exp2f(-dx * dx - dy * dy), grown = weight * window.growth;
     unsigned* at = sums + window.offset;
     atomicAdd(at, ToFixed(weight));
-    weight *= window.growth * second;
-    atomicAdd(at + kRowsAtOnce * kPitch, ToFixed(weight));
-    weight *= window.growth * third;
-    atomicAdd(at + 2 * kRowsAtOnce * kPitch, ToFixed(weight));
+    atomicAdd(at + kRowsAtOnce * kPitch, ToFixed(grown, second));
+    atomicAdd(at + 2 * kRowsAtOnce * kPitch, ToFixed(grown * window.growth, third));
   }
 }
 
@@ -159,8 +160,9 @@ __global__ void __launch_bounds__(kBlockThreads)
     }
     if (!__any_sync(kWholeWarp, offset >= 0)) continue;
     constexpr float kTooFarToWeigh = 100;
-    windows[threadIdx.x] = {max(offset, 0), offset < 0 ? kTooFarToWeigh : source.x.fraction,
-                            source.y.fraction, Exp(kRowsAtOnce * source.y.fraction)};
+    windows[threadIdx.x] = {max(offset, 0),
+                            offset < 0 ? kTooFarToWeigh : source.x.fraction * kToBaseTwo,
+                            source.y.fraction * kToBaseTwo, Exp(kRowsAtOnce * source.y.fraction)};
     __syncwarp();
     AddWindows(windows + threadIdx.x - lane, lane, sums);
     __syncwarp();
