@@ -79,3 +79,14 @@ def _running_on(request):
 
 device = pytest.fixture(name="device")(_running_on)
 backend = pytest.fixture(name="backend")(_running_on)
+
+
+@pytest.fixture
+def op_determinism():
+    from tensorflow.python.framework import config
+
+    was_on = config.is_op_determinism_enabled()
+    config.enable_op_determinism()
+    yield
+    if not was_on:
+        config.disable_op_determinism()

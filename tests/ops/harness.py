@@ -162,6 +162,9 @@ class OpSuite:
     def test_example(self, backend, example):
         self.check(example)
 
+    def test_example_under_op_determinism(self, device, op_determinism, example):
+        self.check(example)
+
     @pytest.mark.parametrize("dtype", HALF_TOLERANCES)
     def test_half_precision(self, device, example, dtype):
         output = self.check(example, dtype)[0]

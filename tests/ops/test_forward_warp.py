@@ -52,8 +52,3 @@ def test_flow_that_is_not_finite_adds_nothing(backend, value):
     flow = np.float32([[[[value, 0], [0, value]]]])
     for result in differentiate(flowops.forward_warp, [flow], tf.ones([1, 1, 2, 1])):
         assert not result.numpy().any()
-
-
-def test_results_repeat_bit_for_bit(device):
-    flow = flow_to_one_point(70, 70, (30, 30)) + normal(1, 70, 70, 2)
-    assert_close(flowops.forward_warp(flow), flowops.forward_warp(flow), 0)
