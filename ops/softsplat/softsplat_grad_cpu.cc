@@ -21,7 +21,7 @@ struct RunGradients {
         share[tap][i] = inside ? gradient.share : 0;
         to_flow[tap][i] = inside ? gradient.to_flow : 0;
         to_metric[tap][i] = inside ? gradient.to_metric : 0;
-        follows[tap][i] = inside & has_output ? gradient.follows : 0;
+        follows[tap][i] = (inside & has_output) ? gradient.follows : 0;
       });
     }
   }
@@ -39,15 +39,17 @@ class RunGatherer {
     const RunTaps taps(run, {0, grid.height}, grid.width, call_.inputs[2].as(), 0);
     const SplatTotal* totals = call_.inputs[4].as<SplatTotal>();
     if (totals) totals += run.image * grid.height * grid.width;
-    const bool wants_slopes = op_.want_flow || op_.want_metric;
     const RunGradients gradients(op_.rule, taps, {taps, totals, {0, grid.height}, grid.width},
-                                 wants_slopes && op_.rule.normalises);
+                                 HasOutput());
     alignas(64) PerTap<float> pulls;
     Gather(run, taps, gradients, pulls);
-    if (wants_slopes) WriteSlopes(run, taps, gradients, pulls);
+    if (WantsSlopes()) WriteSlopes(run, taps, gradients, pulls);
   }
 
  private:
+  bool WantsSlopes() const { return op_.want_flow || op_.want_metric; }
+  bool HasOutput() const { return WantsSlopes() && op_.rule.normalises; }
+
   // Writes the image's gradient if it is wanted, and each tap's pull.
   __attribute__((noinline)) void Gather(const FlowRun run, const RunTaps& taps,
                                         const RunGradients& gradients, PerTap<float>& pulls) const {
@@ -57,8 +59,7 @@ class RunGatherer {
     const float* values = call_.inputs[0].as() + run.first * channels;
     const float* gradient = call_.inputs[5].as() + image_offset;
     // No tap follows an output that was not passed.
-    const bool has_output = (op_.want_flow || op_.want_metric) && op_.rule.normalises;
-    const float* output = has_output ? call_.inputs[3].as() + image_offset : gradient;
+    const float* output = HasOutput() ? call_.inputs[3].as() + image_offset : gradient;
     const RunBlocks blocks(run, grid.height, grid.width, channels);
     const QuadPixels pixels = pixels_;
 

@@ -170,10 +170,13 @@ void AddTaps(const WarpGeometry& warp, const FlowRun run, Rows band,
   const int begin = band.begin * row_size, size = band.end * row_size - begin;
   for (int i = 0; i < run.length; ++i, gradient += channels) {
     const float x = blocks.fraction_x[i], y = blocks.fraction_y[i];
-    Prefetch(gradient, kStreamAhead);
     if (__builtin_expect(blocks.is_block[i] && Inside(blocks.offset[i] - begin, size - row_size),
                          true)) {
       float* corner = image + blocks.offset[i];
+      for (int c = 0; c < channels; c += kLineFloats) {
+        Prefetch(corner + row_size + c, row_size * sizeof(float));
+        Prefetch(gradient + c, kStreamAhead);
+      }
       FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
         AddTap(corner + tap / 2 * row_size + tap % 2 * channels, gradient, TapWeight(tap, x, y),
                channels);
