@@ -54,7 +54,7 @@ __global__ void GradientKernel(PositionTiles tiles, S share, GradientTensors<T> 
     constexpr int N = S::N < 4 ? S::N : 4;  // the widest atomic
     const int channels = share.Channels();
     for (unsigned c = share.Lane() * N; c < channels; c += N << share.LaneBits()) {
-      const Pack<float, N> incoming = Load<N>(in.gradient + at.index * channels + c);
+      const Pack<float, N> incoming = Load<N>(in.gradient + max(at.index, 0) * channels + c);
 #pragma unroll
       for (int tap = 0; tap < 4; ++tap) {
         if (at.taps.pixel[tap] < 0) continue;
