@@ -43,6 +43,11 @@ def test_any_call_gives_a_result_or_an_error(backend, op):
     assert sum(map(check, islice(calls(op, backend), count))) > count / 4
 
 
+@pytest.mark.parametrize("op", ["Softsplat", "WarpGrad"])  # a GPU has other kernels for these
+def test_any_call_gives_a_result_or_an_error_under_op_determinism(device, op_determinism, op):
+    test_any_call_gives_a_result_or_an_error(device, op)
+
+
 @every_op
 def test_any_call_gives_a_result_or_an_error_under_xla(device, op):
     for call in islice(calls(op, "xla", wildness=[0.15]), settings().max_examples // 8):
