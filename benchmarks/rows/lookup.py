@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_flowops
-from benchmarks.row import Row, noisy_flow, smooth_flow
+from benchmarks.row import Row, converging_flow, noisy_flow, smooth_flow
 from tf_flowops._fields import pixel_grid
 
 LOOKUPS, LEVELS = 12, 4
@@ -71,6 +71,8 @@ def rows(gpu: bool) -> Iterator[Row]:
     yield row("training in bfloat16", TRAINING, dtype="bfloat16")
     yield row("odd", (1, 47, 155, 67))
     yield row("noisy flow", SMALL, noisy_flow)
+    yield row("many to one", SMALL, converging_flow)
     yield row("stereo", (1, 48, 156, 256), options={"radius": (0, 4), "pool": (1, 2)})
     if gpu:
+        yield row("RAFT in bfloat16", SMALL, dtype="bfloat16")
         yield row("4K/8, one output alive", (1, 270, 480, 256), run=keeping_one)

@@ -1,8 +1,9 @@
-// Every pass is a small matrix product of a tile of the first map with the box around its windows,
-// with a block of the result in registers.
+// A tile is a few pixels of the first map whose windows lie together. Every pass is a small matrix
+// product of a tile with the box around its windows, with a block of the result in registers.
 #include <algorithm>
+#include <numeric>
 
-#include "lookup/lookup.h"
+#include "lookup/bins.h"
 #include "lookup/quads.h"
 
 namespace flowops {
@@ -10,11 +11,27 @@ namespace FLOWOPS_TARGET {
 namespace {
 
 // A larger tile would waste more products, and a smaller one would wait for its loads.
-constexpr int kTileRows = 2, kTileColumns = kRegisters / 8, kPixels = kTileRows * kTileColumns;
+constexpr int kPixels = kRegisters / 4, kStripRows = 2;
 constexpr int kTargets = kRegisters / 4;  // pixels of the box that are multiplied at once
 
-int TilesPerImage(const LookupGeometry& g) {
-  return CeilDiv(g.first.height, kTileRows) * CeilDiv(g.first.width, kTileColumns);
+int TilesPerImage(const LookupGeometry& g) { return CeilDiv(g.first.pixels, kPixels); }
+
+// Each image's pixels, in the order of their windows' bins.
+std::vector<int> SortWindows(const LookupGeometry& g, const CpuCall& call) {
+  const WindowBins bins(g, kStripRows);
+  const int pixels = g.first.pixels;
+  std::vector<int> order(g.first.batch * pixels);
+  call.threads.ParallelFor(g.first.batch, int64_t{40} * pixels, [&](int64_t begin, int64_t end) {
+    for (int n = begin; n < end; ++n) {
+      const float* xy = call.inputs[3].as() + 2 * n * pixels;
+      const auto bin = [&](int pixel) { return bins.BinAround(xy[2 * pixel], xy[2 * pixel + 1]); };
+      std::vector<int> starts(bins.Count() + 1);
+      for (int pixel = 0; pixel < pixels; ++pixel) ++starts[bin(pixel) + 1];
+      std::partial_sum(starts.begin(), starts.end(), starts.begin());
+      for (int pixel = 0; pixel < pixels; ++pixel) order[n * pixels + starts[bin(pixel)]++] = pixel;
+    }
+  });
+  return order;
 }
 
 int64_t CyclesPerTile(const LookupGeometry& g) {
@@ -22,11 +39,12 @@ int64_t CyclesPerTile(const LookupGeometry& g) {
 }
 
 // One thread's view of a tile at a level, and the memory that it works in. The tile's pixels fill
-// its first slots; at the edge of the map the rest repeat the first, and are given no weight.
+// its first slots; in an image's last tile the rest repeat the first, and are given no weight.
 class Tile {
  public:
-  Tile(const LookupGeometry& geometry, const CpuCall& call)
+  Tile(const LookupGeometry& geometry, const CpuCall& call, const int* order)
       : g(geometry),
+        order_(order),
         first_(call.inputs[0].as()),
         second_(call.inputs[1].as()),
         coords_(call.inputs[3].as()),
@@ -39,14 +57,10 @@ class Tile {
         offsets_(max_area_) {}
 
   void MoveTo(int index) {
-    const int across = CeilDiv(g.first.width, kTileColumns), within = index % TilesPerImage(g);
+    const int place = index % TilesPerImage(g) * kPixels;
     n_ = index / TilesPerImage(g);
-    slots_ = 0;
-    for (int slot = 0; slot < kPixels; ++slot) {
-      const int y = within / across * kTileRows + slot / kTileColumns;
-      const int x = within % across * kTileColumns + slot % kTileColumns;
-      if (y < g.first.height && x < g.first.width) pixels_[slots_++] = y * g.first.width + x;
-    }
+    slots_ = std::min(kPixels, g.first.pixels - place);
+    std::copy_n(order_ + n_ * g.first.pixels + place, slots_, pixels_);
     std::fill(pixels_ + slots_, pixels_ + kPixels, pixels_[0]);
   }
 
@@ -310,6 +324,7 @@ class Tile {
   }
 
   const LookupGeometry g;
+  const int* order_;
   const float *first_, *second_, *coords_;
   const int pitch_, max_area_;
   Floats features_, cells_, products_;
@@ -322,9 +337,10 @@ class Tile {
 
 // For each tile calls `start`, then `body` at each level.
 template <class Start, class Body>
-void ForEachTile(const LookupGeometry& g, const CpuCall& call, Start start, Body body) {
+void ForEachTile(const LookupGeometry& g, const CpuCall& call, const int* order, Start start,
+                 Body body) {
   const auto run = [&](int64_t begin, int64_t end) {
-    Tile tile(g, call);
+    Tile tile(g, call, order);
     for (int index = begin; index < end; ++index) {
       tile.MoveTo(index);
       start(tile);
@@ -338,22 +354,22 @@ void ForEachTile(const LookupGeometry& g, const CpuCall& call, Start start, Body
 }
 
 template <class Body>
-void ForEachProduct(const LookupGeometry& g, const CpuCall& call, Body body) {
+void ForEachProduct(const LookupGeometry& g, const CpuCall& call, const int* order, Body body) {
   const auto multiply = [&](Tile& tile) {
     tile.Multiply();
     body(tile);
   };
-  ForEachTile(g, call, [](Tile& tile) { tile.ReadFeatures(); }, multiply);
+  ForEachTile(g, call, order, [](Tile& tile) { tile.ReadFeatures(); }, multiply);
 }
 
 // A thread owns some channels of one level of one image, so the order of the sums is fixed.
-void SecondGradient(const LookupGeometry& g, const CpuCall& call) {
+void SecondGradient(const LookupGeometry& g, const CpuCall& call, const int* order) {
   const int maps = g.second.batch * g.second.levels,
             runs = g.second.padded_channels / kChannelMultiple;
   const int slices = std::min(runs, CeilDiv(2 * call.threads.count, maps));
   float* out = call.outputs[1].as();
   const auto run = [&](int64_t begin, int64_t end) {
-    Tile tile(g, call);
+    Tile tile(g, call, order);
     for (int task = begin; task < end; ++task) {
       const int slice = task % slices, n = task / slices % g.second.batch;
       const int index = task / slices / g.second.batch;
@@ -382,24 +398,27 @@ using namespace FLOWOPS_TARGET;
 
 template <>
 void RunCpu<kTarget>(const CorrelationLookup& op, const CpuCall& call) {
-  ForEachProduct(op.geometry, call, [&](Tile& tile) { tile.WriteCosts(call.outputs[0].as()); });
+  ForEachProduct(op.geometry, call, SortWindows(op.geometry, call).data(),
+                 [&](Tile& tile) { tile.WriteCosts(call.outputs[0].as()); });
 }
 
 template <>
 void RunCpu<kTarget>(const CorrelationLookupGrad& op, const CpuCall& call) {
   const LookupGeometry& g = op.geometry;
   const float* gradient = call.inputs[4].as();
+  const std::vector<int> order = SortWindows(g, call);
   if (op.want_first) {
     float* out = call.outputs[0].as();
     ForEachTile(
-        g, call, [&](Tile& tile) { tile.Clear(out); },
+        g, call, order.data(), [&](Tile& tile) { tile.Clear(out); },
         [&](Tile& tile) { tile.AddFirstGradient(gradient, out); });
   }
-  if (op.want_second) SecondGradient(g, call);
+  if (op.want_second) SecondGradient(g, call, order.data());
   if (op.want_coords) {
     float* out = call.outputs[2].as();
     std::fill_n(out, call.outputs[2].elements, 0.0f);
-    ForEachProduct(g, call, [&](Tile& tile) { tile.AddCoordsGradient(gradient, out); });
+    ForEachProduct(g, call, order.data(),
+                   [&](Tile& tile) { tile.AddCoordsGradient(gradient, out); });
   }
 }
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -47,6 +49,11 @@ def with_hostile_coords(*shape):
     return first, second, coords
 
 
+def at_few_places(*shape):
+    first, second, coords = maps_and_coords(*shape, spread=0)
+    return first, second, coords // 70 * 70 + np.float32([3.25, 1.5])
+
+
 @st.composite
 def lookups(draw):
     shape = (
@@ -69,6 +76,7 @@ class TestLookup(OpSuite):
         case(*maps_and_coords(1, 19, 30, 24, spread=5)),
         case(*with_hostile_coords(1, 4, 6, 136), levels=4, radius=(9, 5)),
         case(*maps_and_coords(1, 3, 21, 8), levels=3, radius=(0, 4), pool=(1, 2)),
+        case(*at_few_places(1, 8, 75, 2), levels=1, radius=1),
     )
     maps = (normal(1, 4, 4, 3),) * 2
     bad_cases = (
@@ -161,6 +169,18 @@ def test_a_map_whose_volume_would_take_32_gigabytes(device):
     inputs, ones = [first, second, coords], np.ones_like(first)
     got = differentiate(lambda *x: lookup(*x, levels=1, radius=0), inputs, ones, [0, 1])
     assert_all_close(got, [first * second, second, first])
+
+
+@pytest.mark.parametrize("shape", [(1, 331, 2, 2), (1, 2, 331, 2)])
+def test_long_maps_with_windows_all_over(device, shape):
+    inputs = maps_and_coords(*shape, spread=0)
+    inputs[2][:] = np.random.default_rng(0).uniform(-2, np.add(shape[2:0:-1], 2), inputs[2].shape)
+    options, incoming = {"levels": 4, "radius": 0, "pool": (2, 1)}, normal(*shape[:3], 4)
+    got, want = (
+        differentiate(partial(function, **options), inputs, incoming)
+        for function in (lookup, reference_lookup)
+    )
+    assert_all_close(got, want)
 
 
 def test_gradients_repeat_bit_for_bit(device):
