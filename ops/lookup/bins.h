@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "lookup/lookup.h"
+#include "lookup/geometry.h"
 
 namespace flowops {
 

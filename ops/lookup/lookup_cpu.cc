@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "lookup/bins.h"
+#include "lookup/lookup.h"
 #include "lookup/quads.h"
 
 namespace flowops {
@@ -163,7 +163,8 @@ class Tile {
       for (unsigned rest = pending; rest; rest &= rest - 1) {
         const int slot = __builtin_ctz(rest);
         const LookupWindow &own = windows_[slot], &lead = windows_[leader];
-        if (!InOneGroup(own.top - lead.top, own.left - lead.left)) continue;
+        if (!WithinReach(own.top - lead.top, kGroupReach)) continue;
+        if (!WithinReach(own.left - lead.left, kGroupReach)) continue;
         box = box.Around(inside_[slot]);
         members |= 1 << slot;
       }

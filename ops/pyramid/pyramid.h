@@ -20,16 +20,17 @@ struct Level {
 
 // The packed tensor is [batch, padded_channels / kChunkChannels, pixels, kChunkChannels].
 struct PyramidGeometry {
+  FLOWOPS_INLINE Level Coarser(const Level& level) const {
+    return {level.start + level.height * level.width, level.height >> halves_y,
+            level.width >> halves_x, level.shift_y + halves_y, level.shift_x + halves_x};
+  }
+
   FLOWOPS_INLINE Level LevelAt(int index) const {
-    Level level{0, height, width, index * halves_y, index * halves_x};
+    Level level{0, height, width, 0, 0};
 #ifdef __CUDA_ARCH__
 #pragma unroll 1
 #endif
-    for (int finer = 0; finer < index; ++finer) {
-      level.start += level.height * level.width;
-      level.height >>= halves_y;
-      level.width >>= halves_x;
-    }
+    for (int finer = 0; finer < index; ++finer) level = Coarser(level);
     return level;
   }
 
