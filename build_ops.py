@@ -241,8 +241,11 @@ class Builder:
     def adapter_flags(self) -> list[str]:
         return ["-DFLOWOPS_CUDA"] if self.cuda else []
 
-    def nvcc_command(self, cuda: Cuda) -> list[str]:
-        codes = [f"-gencode=arch=compute_{a},code=sm_{a}" for a in cuda.architectures]
+    def nvcc_command(self, cuda: Cuda, source: Path | None = None) -> list[str]:
+        # Warp groups need sm_90a, whose code cannot double as PTX, so only their users get it.
+        groups = source and SOURCES / "common/warp_groups.h" in with_headers([source], [SOURCES])
+        names = ["90a" if a == 90 and groups else a for a in cuda.architectures]
+        codes = [f"-gencode=arch=compute_{name},code=sm_{name}" for name in names]
         newest = max(cuda.architectures)  # as PTX too, for the GPUs that come after it
         codes.append(f"-gencode=arch=compute_{newest},code=compute_{newest}")
         return [cuda.nvcc, "-ccbin", self.cxx[-1], *codes]
@@ -264,8 +267,8 @@ class Builder:
             Unit((*cxx, "-O3", *self.tensorflow_flags()), (common / "cpu_runner.cc",)),
         ]
         if self.cuda:
-            nvcc = (*self.nvcc_command(self.cuda), *NVCC_FLAGS)
-            units += [Unit(nvcc, (source,)) for source in sorted(SOURCES.glob("*/*.cu.cc"))]
+            for source in sorted(SOURCES.glob("*/*.cu.cc")):
+                units.append(Unit((*self.nvcc_command(self.cuda, source), *NVCC_FLAGS), (source,)))
         for target in SIMD_TARGETS if platform.machine() == "x86_64" else ["baseline"]:
             command = (*cxx, *KERNEL_FLAGS, f"-DFLOWOPS_TARGET={target}", *SIMD_TARGETS[target])
             units += [Unit(command, (source,)) for source in sorted(SOURCES.glob("*/*_cpu.cc"))]

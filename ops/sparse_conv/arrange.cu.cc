@@ -1,18 +1,10 @@
-// Everything that reads CSR arrays on a GPU. A block owns one row of what it makes.
+// The forms of a CSR kernel on a GPU. A block owns one row of what it makes.
 #include "sparse_conv/arrange.h"
+
+#include "common/block_scan.h"
 
 namespace flowops {
 namespace {
-
-// The whole block must call it.
-__device__ __forceinline__ bool IsSound(const SparseRows& csr, int row) {
-  if (!csr.HasSoundRange(row)) return false;
-  bool fault = false;
-  for (unsigned i = csr.starts[row] + threadIdx.x; i < csr.starts[row + 1]; i += kBlockThreads) {
-    fault |= !csr.HasSoundColumn(row, i);
-  }
-  return !__syncthreads_or(fault);
-}
 
 __device__ __forceinline__ int PlaneOf(const GpuTiling& tiling, int channel, int tap) {
   return tiling.unfolded ? channel * tiling.planes_per_channel + tap : channel;
@@ -61,29 +53,6 @@ __device__ __forceinline__ int Find(const SparseRows& csr, int row, int column) 
   return low;
 }
 
-struct Scan {
-  int before, total;  // the sums over earlier threads, and over all
-};
-
-__device__ __forceinline__ Scan ScanBlock(int value) {
-  __shared__ int warp_totals[kBlockThreads / kWarp];
-  const int lane = threadIdx.x % kWarp;
-  int running = value;
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    const int earlier = __shfl_up_sync(kWholeWarp, running, distance);
-    if (lane >= distance) running += earlier;
-  }
-  __syncthreads();
-  if (lane == kWarp - 1) warp_totals[threadIdx.x / kWarp] = running;
-  __syncthreads();
-  Scan scan{running - value, 0};
-  for (int warp = 0; warp < kBlockThreads / kWarp; ++warp) {
-    if (warp < threadIdx.x / kWarp) scan.before += warp_totals[warp];
-    scan.total += warp_totals[warp];
-  }
-  return scan;
-}
-
 // Each thread searches one old row for this block's channel. What those rows store before it says
 // where the new row starts, so nothing needs sorting.
 __global__ void TransposeKernel(GpuTiling tiling, SparseRows csr, const float* __restrict__ values,
@@ -107,7 +76,8 @@ __global__ void TransposeKernel(GpuTiling tiling, SparseRows csr, const float* _
     while (row < end_row && end < csr.starts[row + 1] && csr.columns[end] < first_column + taps) {
       ++end;
     }
-    const Scan scan = ScanBlock(end - begin);
+    __syncthreads();
+    const BlockSums scan = ScanBlock(end - begin);
     int to = next + scan.before;
     next += scan.total;
     for (int tap = 0; tap < taps && row < end_row; ++tap) {

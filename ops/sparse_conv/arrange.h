@@ -7,6 +7,16 @@
 
 namespace flowops {
 
+// The whole block must call it.
+__device__ __forceinline__ bool IsSound(const SparseRows& csr, int row) {
+  if (!csr.HasSoundRange(row)) return false;
+  bool fault = false;
+  for (unsigned i = csr.starts[row] + threadIdx.x; i < csr.starts[row + 1]; i += kBlockThreads) {
+    fault |= !csr.HasSoundColumn(row, i);
+  }
+  return !__syncthreads_or(fault);
+}
+
 struct alignas(8) Entry {
   int offset;  // in bytes, into a chunk of planes
   float value;

@@ -1,6 +1,7 @@
 // A warp keeps a tile of outputs in registers for each of its filters, and streams their stored
 // weights past a chunk of planes in shared memory, whose bandwidth is the limit. Every output has
 // one owner, so results repeat bit for bit.
+#include "sparse_conv/products.h"
 #include "sparse_conv/staging.h"
 
 namespace flowops {
@@ -255,6 +256,7 @@ void Convolve(const GpuCall& call, const GpuTiling& tiling, const Arranged& kern
 
 template <>
 void RunGpu(const SparseConv2D& op, const GpuCall& call) {
+  if (RunAsProducts(op, call)) return;
   const GpuTiling tiling(op.conv);
   const Arranged kernel = Arrange(call, tiling, op.RowsOf(call));
   Convolve(call, tiling, kernel, call.inputs[0], call.inputs[4].as(), op.relu);
@@ -262,6 +264,7 @@ void RunGpu(const SparseConv2D& op, const GpuCall& call) {
 
 template <>
 void RunGpu(const SparseConv2DGrad& op, const GpuCall& call) {
+  if (RunAsProducts(op, call)) return;
   const GpuTiling tiling(op.conv);
   const SparseRows csr = op.RowsOf(call);
   const Arranged kernel = Arrange(call, tiling, csr);

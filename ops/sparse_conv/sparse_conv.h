@@ -6,6 +6,7 @@
 
 #include "common/cost_limits.h"
 #include "common/op.h"
+#include "sparse_conv/product_tiling.h"
 #include "sparse_conv/tiling.h"
 
 namespace flowops {
@@ -131,8 +132,10 @@ struct SparseConv2D : SparseConvBase {
 
   Shapes OutputShapes() const { return {output}; }
 
-  int64_t ScratchBytes(Device device, DType) const {
-    return device == Device::kGpu ? GpuTiling(conv).ArrangedBytes(stored[0]) : 0;
+  int64_t ScratchBytes(Device device, DType type) const {
+    if (device == Device::kCpu) return 0;
+    return std::max(GpuTiling(conv).ArrangedBytes(stored[0]),
+                    ProductsPay(conv, stored[0]) ? ProductTiling(conv, type).ScratchBytes() : 0);
   }
 
   bool relu;
@@ -152,13 +155,19 @@ struct SparseConv2DGrad : SparseConvBase {
     return {ShapeIfWanted(want_image, image), ShapeIfWanted(want_values, stored)};
   }
 
-  // The arranged kernel, then room that its transpose and the values' sums use in turn.
-  int64_t ScratchBytes(Device device, DType) const {
+  // Streaming takes the arranged kernel, then room that its transpose and the values' sums use in
+  // turn.
+  int64_t ScratchBytes(Device device, DType type) const {
     if (device == Device::kCpu) return 0;
     const GpuTiling tiling(conv), transposed(conv.Transposed());
-    return tiling.ArrangedBytes(stored[0]) +
-           std::max<int64_t>(want_image * transposed.ArrangedBytes(stored[0]),
-                             want_values * tiling.Slices() * stored[0] * sizeof(float));
+    const int64_t streamed =
+        tiling.ArrangedBytes(stored[0]) +
+        std::max<int64_t>(want_image * transposed.ArrangedBytes(stored[0]),
+                          want_values * tiling.Slices() * stored[0] * sizeof(float));
+    if (!ProductsPay(conv, stored[0])) return streamed;
+    return std::max({streamed, want_image * ProductTiling(conv.Transposed(), type).ScratchBytes(),
+                     want_values * ValuesTiling(conv, type).ScratchBytes(),
+                     int64_t{ProductTiling::kFlagBytes}});
   }
 
   bool want_image, want_values;

@@ -19,7 +19,7 @@ from tests.ops.harness import (
     vectors,
     with_and_without_xla,
 )
-from tf_flowops import SparseKernel, layers, reference
+from tf_flowops import SparseKernel, _library, layers, reference
 from tf_flowops.compat import escoin
 
 
@@ -83,7 +83,7 @@ class TestSparseConv(OpSuite):
     sweep = convolutions()
     examples = (
         conv((2, 5, 7, 3), (3, 3), 5, padding="same", relu=True),
-        conv((3, 13, 18, 40), (3, 3), 203, 0.1, padding=1),
+        conv((3, 13, 18, 24), (3, 3), 203, 0.1, padding=1),
         conv((1, 9, 8, 38), (2, 3), 38, 0.6, groups=38, strides=(2, 1), dilations=(1, 2)),
         conv((1, 20, 30, 6), (9, 9), 4, strides=4, padding="same", groups=2),
         conv((2, 11, 13, 67), (3, 3), 70, strides=2, padding="same", relu=True),
@@ -219,8 +219,10 @@ def test_one_kernel_serves_any_size_and_keeps_earlier_results(device):
         assert_all_close(outputs, [reference.sparse_conv2d(image, kernel) for image in images])
 
 
-def test_many_tiles_and_filters_repeat_bit_for_bit(device):
-    example = conv((3, 41, 40, 2), (1, 2), 600, 0.2)
+@pytest.mark.parametrize(
+    "example", [conv((3, 41, 40, 2), (1, 2), 600, 0.2), conv((2, 18, 17, 32), (1, 1), 130)]
+)
+def test_many_tiles_and_filters_repeat_bit_for_bit(device, example):
     first, second = (TestSparseConv().check(example) for _ in range(2))
     assert_all_close(first, second, 0)
 
@@ -276,6 +278,20 @@ def test_bad_csr_raises_on_the_cpu_and_gives_nan_on_a_gpu(
     for call in (lambda: run(*inputs), kernel.to_dense):
         with pytest.raises(tf.errors.InvalidArgumentError, match=pattern):
             call()
+
+
+@pytest.mark.parametrize("watched", [[0, 1], [1]])
+def test_bad_csr_of_a_wide_kernel_gives_nan_on_a_gpu(request, device, watched):
+    if device == "cpu" and not request.config.getoption("--emulate-cuda"):
+        pytest.skip("the CPU raises")
+    good, image = sparse((1, 1, 32, 32), 0.5), normal(1, 2, 2, 32)
+
+    def convolve(image, values):
+        kernel = SparseKernel(values, good.row_starts, good.columns + 1, good.shape)
+        return flowops.sparse_conv2d(image, kernel, relu=True)
+
+    results = differentiate(convolve, [image, good.values], image, watched)
+    assert all(np.isnan(result).all() for result in results)
 
 
 @pytest.mark.parametrize(
@@ -361,6 +377,18 @@ def test_auto_picks_by_density_device_and_type(device, sparsity, dtype, monkeypa
     graph = trace(layer, [tf.zeros([1, 5, 5, 16])]).get_concrete_function().graph
     is_sparse = any(op.type == "FlowOpsSparseConv2D" for op in graph.get_operations())
     assert is_sparse == (sparsity > 0.5 and (device == "cpu" or dtype == "float32"))
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("tf32", [False, True])
+def test_auto_prefers_hoppers_products_to_strict_float32(architecture, tf32, monkeypatch):
+    layer = layers.SparseConv2D(128, 1, sparsity=0.2)
+    layer.build((1, 5, 5, 128))
+    gpu = tf.DeviceSpec(device_type="GPU")
+    monkeypatch.setattr(tf.DeviceSpec, "from_string", lambda _: gpu)
+    monkeypatch.setattr(tf.config.experimental, "tensor_float_32_execution_enabled", lambda: tf32)
+    monkeypatch.setattr(_library, "cuda_architectures", (architecture,))
+    assert layer._is_sparse() == (architecture == 90 and not tf32)
 
 
 def test_layers_of_both_algorithms_train_with_the_default_compile():

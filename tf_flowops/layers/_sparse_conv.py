@@ -22,6 +22,8 @@ ALGORITHMS = ("auto", "sparse", "dense")
 # "auto" is sparse up to these densities, which lie a little below the measured break-even.
 CPU_DENSITY = 0.3
 GPU_DENSITY = 0.12  # in strict float32; on tensor cores, dense always wins
+# Hopper runs layers at least this wide on tensor cores, faster than strict float32 at any density.
+HOPPER_WIDTH = 128
 
 _SERIALIZERS = {
     "activation": keras.activations,
@@ -237,8 +239,10 @@ class SparseConv2D(FlowLayer):
         if not _library.cuda_architectures or self.compute_dtype in ("float16", "bfloat16"):
             return False
         tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-        tensor_cores = tf32 and max(_library.cuda_architectures) >= 80
-        return density <= GPU_DENSITY and not tensor_cores
+        if tf32 and max(_library.cuda_architectures) >= 80:
+            return False
+        wide = self.groups == 1 and min(self.kernel_shape[2:]) >= HOPPER_WIDTH
+        return density <= GPU_DENSITY or (wide and _library.cuda_architectures == (90,))
 
     def _convolve_sparse(self, image: tf.Tensor) -> tf.Tensor:
         relu = self.activation is keras.activations.relu
