@@ -1,4 +1,4 @@
-// Matrix products on tensor cores that keep the accuracy of float32.
+// What the kernels on tensor cores share: split floats, and a pipeline through shared memory.
 #pragma once
 
 #include "common/cuda.h"
@@ -7,21 +7,10 @@ namespace flowops {
 
 constexpr int kTensorCoreArchitecture = 80;
 
-// What TF32 drops from a float.
+// What TF32 drops from a float. Adding the products with each operand's remainder leaves an error
+// near 2^-21. Tensor cores truncate their sums, so keep runs into one sum short.
 __device__ __forceinline__ uint32_t Remainder(uint32_t word) {
   return __float_as_uint(__uint_as_float(word) - __uint_as_float(word & 0xffffe000));
-}
-
-// Mma, but floats are split in two and multiplied three times, which leaves an error near 2^-21.
-// Tensor cores truncate their sums, so keep runs into one `c` short and add those up outside.
-template <class T>
-__device__ __forceinline__ void AccurateMma(float (&c)[4], const uint32_t (&a)[4],
-                                            const uint32_t (&b)[2]) {
-  if constexpr (std::is_same_v<T, float>) {
-    Mma<T>(c, {Remainder(a[0]), Remainder(a[1]), Remainder(a[2]), Remainder(a[3])}, b);
-    Mma<T>(c, a, {Remainder(b[0]), Remainder(b[1])});
-  }
-  Mma<T>(c, a, b);
 }
 
 // Fills 16 bytes of shared memory with the first `count` values of `from`, then zeros.

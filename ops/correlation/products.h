@@ -1,4 +1,4 @@
-// Many of AccurateMma's products, from operands that are split only once.
+// Many products that keep the accuracy of float32, from operands that are split only once.
 #pragma once
 
 #include "common/tensor_cores.h"

@@ -17,7 +17,7 @@ __device__ __forceinline__ int WarpInBlock() {
   return __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
 }
 
-// A float as two TF32 parts, as in AccurateMma. `rounds` turns Mma's truncation into rounding.
+// A float as two TF32 parts. `rounds` turns Mma's truncation into rounding.
 template <class T>
 struct SplitWord {
   __device__ __forceinline__ SplitWord(uint32_t word, bool rounds) {
