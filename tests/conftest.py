@@ -26,6 +26,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the CUDA kernels on an emulator, in place of the CPU kernels",
     )
+    parser.addoption("--emulated-arch", type=int, choices=[75, 80, 90], default=90)
+    parser.addoption(
+        "--find-races",
+        action="store_true",
+        help="make the emulator fail on a data race, or a read of unwritten memory",
+    )
     parser.addoption(
         "--sanitize", action="store_true", help="run the kernels under AddressSanitizer and UBSan"
     )
@@ -41,7 +47,8 @@ def pytest_configure(config):
     from tests.emulator.build import EmulatorBuilder
 
     builder_class = EmulatorBuilder if emulate else build_ops.Builder
-    builder = (sanitizers.sanitized(builder_class) if sanitize else builder_class)(cuda=None)
+    arguments = map(config.getoption, ("--emulated-arch", "--find-races")) if emulate else [None]
+    builder = (sanitizers.sanitized(builder_class) if sanitize else builder_class)(*arguments)
     os.environ["TF_FLOWOPS_LIBRARY"] = str(build_ops.cached_library(builder).path.parent)
     if sanitize and not sanitizers.are_loaded():
         config.pluginmanager.getplugin("capturemanager").stop_global_capturing()

@@ -115,9 +115,10 @@ __device__ __forceinline__ void MultiplyGroup(const LookupGeometry& g, const Ten
       if (8 * i >= remaining) break;
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
-        const Corner at = box.At(begin + 8 * i + 2 * lane.t + k % 2);
+        const int place = 8 * i + 2 * lane.t + k % 2;
+        const Corner at = box.At(begin + place);
         const int y = at.top - corners[k / 2].top, x = at.left - corners[k / 2].left;
-        if (Inside(y, g.rows + 1) && Inside(x, g.columns + 1)) {
+        if (place < remaining && Inside(y, g.rows + 1) && Inside(x, g.columns + 1)) {
           cells[lane.g + k / 2 * 8][x * (g.rows + 1) + y] = g.scale * sums[i][k];
         }
       }

@@ -231,6 +231,7 @@ __global__ void SumSlicesKernel(Arranged kernel, int slices, int stored,
   const bool fault = kernel.HasFault();
   const int64_t i = GlobalThread();
   if (i >= stored) return;
+  if (fault) slices = 0;  // none was written
   float sum = fault ? NAN : 0;
 #pragma unroll 8
   for (int64_t slice = 0; slice < slices; ++slice) sum += sums[slice * stored + i];

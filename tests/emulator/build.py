@@ -1,7 +1,7 @@
 """Builds a library whose CPU device runs the CUDA kernels, on emulated warps.
 
 It checks their indexing, barriers and arithmetic where there is no GPU. It says nothing about
-speed or resource limits, and finds few races.
+speed, registers or inline PTX.
 """
 
 from pathlib import Path
@@ -14,6 +14,10 @@ HERE = Path(__file__).parent
 class EmulatorBuilder(build_ops.Builder):
     include_folders = (HERE, build_ops.SOURCES)
 
+    def __init__(self, architecture, find_races):
+        super().__init__(cuda=None)
+        self.architecture, self.find_races = architecture, find_races
+
     def adapter_flags(self):
         return ["-DFLOWOPS_CUDA"]
 
@@ -21,11 +25,23 @@ class EmulatorBuilder(build_ops.Builder):
         flags = ["-O1", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", *self.tensorflow_flags()]
         # A misaligned access, which is fatal on a GPU, is fatal here too.
         checks = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
-        command = (*self.cxx, *build_ops.CXX_FLAGS, *flags, *checks)
-        sources = [HERE / "emulator.cc", *sorted(build_ops.SOURCES.glob("*/*.cu.cc"))]
+        flags += [*checks, f"-DEMULATED_ARCHITECTURE={self.architecture}"]
+        own, hooks = [HERE / "emulator.cc"], ()
+        if self.find_races:
+            flags += ["-DEMULATOR_FINDS_RACES", "-g1"]
+            own.append(HERE / "races.cc")
+            hooks = ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
+        command = (*self.cxx, *build_ops.CXX_FLAGS, *flags)
         replaced = (build_ops.SOURCES / "common" / "cpu_runner.cc",)
         kept = [unit for unit in super().units() if unit.sources != replaced]
-        return kept + [build_ops.Unit(command, (source,)) for source in sources]
+        return [
+            *kept,
+            *(build_ops.Unit(command, (source,)) for source in own),
+            *(
+                build_ops.Unit((*command, *hooks), (source,))
+                for source in sorted(build_ops.SOURCES.glob("*/*.cu.cc"))
+            ),
+        ]
 
     def commands_digest(self, units):
         files = [source for unit in units for source in unit.sources]

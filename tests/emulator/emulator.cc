@@ -1,9 +1,12 @@
 // Runs a block's threads as coroutines, each until its next barrier, and replaces the CPU runner.
+// Blocks, warps and lanes take their turns in random order, as a GPU may give them.
 #include <setjmp.h>
 #include <ucontext.h>
 
 #include <deque>
 #include <mutex>
+#include <numeric>
+#include <random>
 
 #include "common/cuda_primitives.h"
 #include "common/plan.h"
@@ -12,20 +15,23 @@ namespace emulator {
 namespace {
 
 constexpr int kMaxThreads = 1024, kStackBytes = 128 * 1024;
-constexpr int kMaxSharedBytes = 99 * 1024;  // what every GPU from sm_80 on offers
-constexpr int kPoison = 0xff;               // NaN in every float type
+constexpr int kPoison = 0xff;  // NaN in every float type
 
 enum class State { kRunnable, kAtBlockBarrier, kDone };
 
 struct Thread {
   jmp_buf resume;
-  std::unique_ptr<char[]> stack;
+  bool started;
   State state;
+  unsigned warp_barriers;
   std::deque<std::vector<std::pair<uint4*, const uint4*>>> copies;  // the last group is open
 };
 
 Thread threads[kMaxThreads];
+char stacks[kMaxThreads][kStackBytes];
 int current, votes, counted_votes;
+unsigned blocks_begun, block_barriers;
+std::minstd_rand dice;
 jmp_buf scheduler;
 const std::function<void()>* running_kernel;
 alignas(128) char shared[kMaxSharedBytes];
@@ -50,20 +56,28 @@ void Resume(int index) {
                index / blockDim.x / blockDim.y};
   if (_setjmp(scheduler)) return;
   Thread& thread = threads[index];
-  if (thread.stack) _longjmp(thread.resume, 1);
-  thread.stack.reset(new char[kStackBytes]);
+  if (std::exchange(thread.started, true)) _longjmp(thread.resume, 1);
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {thread.stack.get(), 0, kStackBytes};
+  context.uc_stack = {stacks[index], 0, kStackBytes};
   makecontext(&context, ThreadMain, 0);
   setcontext(&context);
 }
 
+std::vector<int> Shuffled(int count) {
+  std::vector<int> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), dice);
+  return order;
+}
+
 void RunWarpToBarrier(int begin, int end) {
+  const std::vector<int> lanes = Shuffled(end - begin);
   for (bool runnable = true; runnable;) {
     runnable = false;
     std::memset(offered, 0, sizeof offered);
-    for (int index = begin; index < end; ++index) {
+    for (const int lane : lanes) {
+      const int index = begin + lane;
       if (threads[index].state == State::kRunnable) Resume(index);
       runnable |= threads[index].state == State::kRunnable;
     }
@@ -72,12 +86,17 @@ void RunWarpToBarrier(int begin, int end) {
 }
 
 void RunBlock(int count) {
+  ++blocks_begun;
   for (int index = 0; index < count; ++index) {
     threads[index].state = State::kRunnable;
+    threads[index].warp_barriers = 0;
     threads[index].copies.assign(1, {});
   }
   for (bool waiting = true; waiting;) {
-    for (int begin = 0; begin < count; begin += 32) RunWarpToBarrier(begin, min(begin + 32, count));
+    for (const int warp : Shuffled(flowops::CeilDiv(count, 32))) {
+      RunWarpToBarrier(32 * warp, min(32 * warp + 32, count));
+    }
+    ++block_barriers;
     counted_votes = std::exchange(votes, 0);
     waiting = false;
     for (int index = 0; index < count; ++index) {
@@ -96,10 +115,28 @@ void RunGrid(dim3 grid, dim3 block, int shared_bytes, const std::function<void()
     throw std::runtime_error("a GPU would refuse this launch");
   }
   gridDim = grid, blockDim = block, running_kernel = &kernel;
-  for (blockIdx = {0, 0, 0}; blockIdx.x < grid.x; ++blockIdx.x) {
+  BeginLaunch();
+  for (const int index : Shuffled(grid.x)) {
+    blockIdx = dim3(index, 0, 0);
     std::memset(shared, kPoison, shared_bytes);
     RunBlock(count);
   }
+  EndLaunch();
+}
+
+Moment Now() { return {blocks_begun, block_barriers, threads[current].warp_barriers, current}; }
+
+bool IsPrivate(const void* address) {
+  const auto is_in = [&](const auto& object) {
+    return address >= &object && address < &object + 1;
+  };
+  return is_in(stacks) || is_in(exchanged) || is_in(threadIdx) || is_in(blockIdx) ||
+         is_in(blockDim) || is_in(gridDim);
+}
+
+void WarpBarrier() {
+  Yield(State::kRunnable);
+  ++threads[current].warp_barriers;
 }
 
 int BlockBarrier(bool vote) {
@@ -128,7 +165,10 @@ void CommitCopies() { threads[current].copies.emplace_back(); }
 
 void FinishCopies(int pending) {
   for (auto& groups = threads[current].copies; groups.size() > pending + 1u; groups.pop_front()) {
-    for (const auto& [to, from] : groups.front()) *to = from ? *from : uint4{};
+    for (const auto& [to, from] : groups.front()) {
+      Touch(to, sizeof(uint4), Access::kWrite);
+      *to = from ? *from : uint4{};
+    }
   }
 }
 
@@ -140,7 +180,11 @@ void flowops::RunOnCpu(const Plan& plan, CpuCall call) {
   const int64_t bytes = plan.ScratchBytes(Device::kGpu, call.inputs[0].type);
   std::vector<uint4> scratch(CeilDiv(bytes, sizeof(uint4)), uint4{~0u, ~0u, ~0u, ~0u});
   call.scratch = scratch.data();
-  for (Buffer output : call.outputs)
+  emulator::BeginCall();
+  emulator::MarkUnwritten(call.scratch, bytes);
+  for (Buffer output : call.outputs) {
     std::fill_n(output.as<char>(), output.bytes(), emulator::kPoison);
+    emulator::MarkUnwritten(output.data, output.bytes());
+  }
   RunOnGpu(plan, {call, nullptr});
 }

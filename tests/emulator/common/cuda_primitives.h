@@ -11,11 +11,14 @@
 #include <type_traits>
 
 #include "Eigen/Core"
+#include "races.h"
 
+#define __CUDA_ARCH__ (10 * EMULATED_ARCHITECTURE)
 #define __global__
 #define __device__
 #define __host__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(...)
 #define __shared__ static  // blocks run one at a time
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -33,10 +36,13 @@ struct alignas(16) uint4 {
 };
 inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 
+// The least that a GPU of the architecture offers.
+constexpr int kMaxSharedBytes = (EMULATED_ARCHITECTURE < 80 ? 64 : 99) * 1024;
+
 enum cudaError_t { cudaSuccess };
 enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 struct cudaFuncAttributes {
-  int ptxVersion = 90;
+  int ptxVersion = EMULATED_ARCHITECTURE;
 };
 using cudaStream_t = void*;
 inline const char* cudaGetErrorString(cudaError_t) { return ""; }
@@ -50,11 +56,12 @@ inline cudaError_t cudaGetDevice(int* device) {
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlockOptin };
 inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   // Few multiprocessors, so that small tests make a block loop.
-  *value = attribute == cudaDevAttrMultiProcessorCount ? 2 : 99 * 1024;
+  *value = attribute == cudaDevAttrMultiProcessorCount ? 2 : kMaxSharedBytes;
   return cudaSuccess;
 }
 inline cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t) {
   std::memset(data, value, bytes);
+  emulator::MarkUnwritten(data, bytes, false);
   return cudaSuccess;
 }
 
@@ -62,6 +69,7 @@ namespace emulator {
 
 void RunGrid(dim3 grid, dim3 block, int shared_bytes, const std::function<void()>& kernel);
 int BlockBarrier(bool vote);  // counts the votes
+void WarpBarrier();
 void* Shared();
 int LaneIndex();
 // Every lane's `bytes`, 32 apart, valid until this lane's next exchange. Absent lanes give zeros.
@@ -85,7 +93,8 @@ T OfLane(const char* exchanged, int lane) {
 }
 
 template <class T, class Update>
-T Atomic(T* at, Update update) {
+__attribute__((no_sanitize("thread"))) T Atomic(T* at, Update update) {
+  Touch(at, sizeof(T), Access::kAtomic);
   const T old = *at;
   *at = update(old);
   return old;
@@ -95,7 +104,7 @@ T Atomic(T* at, Update update) {
 
 inline void __syncthreads() { emulator::BlockBarrier(false); }
 inline int __syncthreads_or(int vote) { return emulator::BlockBarrier(vote) > 0; }
-inline void __syncwarp() { emulator::Exchange("", 0); }
+inline void __syncwarp() { emulator::WarpBarrier(); }
 inline unsigned __float_as_uint(float value) { return emulator::BitCast<unsigned>(value); }
 inline int __float_as_int(float value) { return emulator::BitCast<int>(value); }
 inline float __uint_as_float(unsigned bits) { return emulator::BitCast<float>(bits); }
@@ -172,10 +181,12 @@ T* DynamicShared() {
 template <int N>
 void AtomicAddVector(float* to, const float* values) {
   if (reinterpret_cast<uintptr_t>(to) % (N * sizeof(float))) __builtin_trap();
-  for (int i = 0; i < N; ++i) to[i] += values[i];
+  for (int i = 0; i < N; ++i) atomicAdd(to + i, values[i]);
 }
 
 inline void CopyAsync(void* to, const void* from, bool valid) {
+  emulator::Touch(to, sizeof(uint4), emulator::Access::kWrite);
+  if (valid) emulator::Touch(from, sizeof(uint4), emulator::Access::kRead);
   emulator::QueueCopy(to, valid ? from : nullptr);
 }
 inline void CopyWordAsync(void* to, const void* from, bool valid) {
@@ -189,6 +200,7 @@ void WaitForCopies() {
 
 template <class T>
 void Mma(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+  if (EMULATED_ARCHITECTURE < 80) __builtin_trap();
   struct Operands {
     uint32_t a[4], b[2];
   } mine{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}};

@@ -1,13 +1,11 @@
 // Stands in for the header of this name in ops/. Products finish at once.
 #pragma once
 
-#include <utility>
-
 #include "common/cuda.h"
 
 namespace flowops {
 
-inline bool HasGroupMma() { return true; }
+inline bool HasGroupMma() { return EMULATED_ARCHITECTURE == 90; }
 
 inline uint32_t PackBFloat16(float low, float high) {
   return emulator::BitCast<uint32_t>(
@@ -15,15 +13,19 @@ inline uint32_t PackBFloat16(float low, float high) {
 }
 
 // The target is spoilt at once and filled by the first wait, so that a missing wait shows.
+// It orders its own members, so the race detector must not see them.
 struct Arrival {
-  void Reset() { copies = 0; }
-  void Copy(void* target, const void* source, int count) {
+  __attribute__((no_sanitize("thread"))) void Reset() { copies = 0; }
+  __attribute__((no_sanitize("thread"))) void Copy(void* target, const void* source, int count) {
+    emulator::Touch(source, count, emulator::Access::kRead);
+    emulator::Touch(target, count, emulator::Access::kWrite);
     std::memset(target, 0xff, count);
     *this = {target, source, count, copies + 1};
   }
-  void Wait(unsigned copy) {
+  __attribute__((no_sanitize("thread"))) void Wait(unsigned copy) {
     if (copy + 1 != copies) __builtin_trap();
-    std::memcpy(to, from, std::exchange(bytes, 0));
+    std::memcpy(to, from, bytes);
+    bytes = 0;
   }
 
   void* to;
