@@ -21,11 +21,11 @@ def floor_on_cpu(moved_bytes: int, operations: float) -> float:
     cores = len(os.sched_getaffinity(0))
     sources, targets = np.ones((2, cores, moved_bytes // (2 * cores)), np.uint8)
     with ThreadPoolExecutor(cores) as pool:
-        copy = time_on_cpu(lambda: list(pool.map(np.copyto, targets, sources)), [], seconds=0.1)
+        [copy] = time_on_cpu([(lambda: list(pool.map(np.copyto, targets, sources)), [])], 0.1)
     return max(copy.milliseconds, operations / _cpu_operations_per_ms())
 
 
 @functools.cache
 def _cpu_operations_per_ms(side: int = 2048) -> float:
     matrix = tf.random.normal([side, side])
-    return 2 * side**3 / time_on_cpu(tf.matmul, [matrix, matrix]).milliseconds
+    return 2 * side**3 / time_on_cpu([(tf.matmul, [matrix, matrix])])[0].milliseconds

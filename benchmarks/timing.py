@@ -14,6 +14,9 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 ROTATED_BYTES = 200e6  # well past a GPU's L2 cache
 MAX_INPUT_SETS = 48
+TURNS = 5
+
+Job = tuple[Callable[..., Any], Sequence[Any]]  # a function and its arguments
 
 
 @dataclass
@@ -37,15 +40,21 @@ def peak_megabytes(call: Callable[..., Any], inputs: Sequence[Any], device: str)
     return (tf.config.experimental.get_memory_info(device)["peak"] - before) / 1e6
 
 
-def time_on_cpu(call: Callable[..., Any], inputs: Sequence[Any], seconds: float = 1.0) -> Timing:
-    """The median of at least five calls."""
-    peak = peak_megabytes(call, inputs, "CPU:0")
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < seconds:
-        start = time.perf_counter()
-        call(*inputs)
-        times.append(time.perf_counter() - start)
-    return Timing(1e3 * statistics.median(times), peak)
+def time_on_cpu(jobs: Sequence[Job], seconds: float = 1.0) -> list[Timing]:
+    """Each job's median. They take turns, so that a busy spell of the host slows them alike."""
+    peaks = [peak_megabytes(call, inputs, "CPU:0") for call, inputs in jobs]
+    times: list[list[float]] = [[] for _ in jobs]
+    for _ in range(TURNS):
+        for (call, inputs), own in zip(jobs, times, strict=True):
+            end = time.perf_counter() + seconds / TURNS
+            turn = []
+            while (start := time.perf_counter()) < end:
+                call(*inputs)
+                turn.append(time.perf_counter() - start)
+            own.append(statistics.median(turn))
+    return [
+        Timing(1e3 * statistics.median(own), peak) for own, peak in zip(times, peaks, strict=True)
+    ]
 
 
 def time_on_gpu(call: Callable[..., Any], inputs: Sequence[Any]) -> Timing:

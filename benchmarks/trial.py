@@ -77,17 +77,25 @@ class Trial:
                         call(*values)
 
     def time(self) -> Result:
-        timer = time_on_gpu if self.settings.gpu else time_on_cpu
-        timings = {}
         with tf.device(self.device):
             arguments = self.arguments()
-            for name, calls in self.contenders.items():
-                try:
-                    timings[name] = list(map(timer, calls, arguments))
-                except tf.errors.ResourceExhaustedError:
-                    if name == "ours":
-                        raise
+            timings = (self.time_each if self.settings.gpu else self.time_in_turns)(arguments)
             return Result(self.row.op, self.row.case, timings, self.floor(*arguments[1]))
+
+    def time_each(self, arguments: list[list[Any]]) -> dict[str, list[Timing]]:
+        timings = {}
+        for name, calls in self.contenders.items():
+            try:
+                timings[name] = list(map(time_on_gpu, calls, arguments))
+            except tf.errors.ResourceExhaustedError:
+                if name == "ours":
+                    raise
+        return timings
+
+    def time_in_turns(self, arguments: list[list[Any]]) -> dict[str, list[Timing]]:
+        pairs = (zip(calls, arguments, strict=True) for calls in self.contenders.values())
+        timings = iter(time_on_cpu([job for pair in pairs for job in pair]))
+        return {name: [next(timings) for _ in arguments] for name in self.contenders}
 
     def floor(self, inputs: list[tf.Tensor], incoming: Any) -> list[float]:
         floor = floor_on_gpu if self.settings.gpu else floor_on_cpu
