@@ -7,7 +7,6 @@ from typing import Any
 import matplotlib.pyplot as plt
 
 from benchmarks import peers
-from benchmarks.table import HEADER
 
 DOCS = Path(__file__).parents[1] / "docs"
 MARKERS = {
@@ -27,7 +26,7 @@ def device_tables() -> list[list[Line]]:
         header, _, *lines = (
             [cell.strip() for cell in line.split("|")[1:-1]] for line in text.splitlines()
         )
-        if header == HEADER:
+        if "floor" in header:
             tables.append([dict(zip(header, cells, strict=True)) for cells in lines])
     return tables
 
@@ -38,7 +37,7 @@ def without_batch(name: str) -> str:
 
 def draw(axes: Any, lines: list[Line], part: int, title: str) -> None:
     for column, (marker, colour) in MARKERS.items():
-        cells = [line[column].split(" / ")[part] if line[column] else "-" for line in lines]
+        cells = [line[column].split(" / ")[part] if line.get(column) else "-" for line in lines]
         times = [float("nan" if cell == "-" else cell) for cell in cells]
         axes.plot(times, range(len(lines)), marker, color=colour, label=column)
     names = [without_batch(f"{line['op']} {line['case']}") for line in lines]
