@@ -123,16 +123,20 @@ void Touch(const void* address, size_t bytes, Access access) {
   Check(address, bytes, access, __builtin_return_address(0));
 }
 
-#define HOOK(name, access, ...)                                       \
-  extern "C" void __tsan_##name(void* address, size_t bytes) {        \
-    Check(address, __VA_ARGS__, access, __builtin_return_address(0)); \
+#define HOOK(name, access, size)                               \
+  extern "C" void __tsan_##name(void* address, size_t bytes) { \
+    Check(address, size, access, __builtin_return_address(0)); \
   }
 #define HOOKS(suffix, size) \
   HOOK(read##suffix, Access::kRead, size) HOOK(write##suffix, Access::kWrite, size)
-HOOKS(1, 1)
-HOOKS(2, 2) HOOKS(4, 4) HOOKS(8, 8) HOOKS(16, 16) HOOKS(_range, bytes)
+HOOKS(1, 1);
+HOOKS(2, 2);
+HOOKS(4, 4);
+HOOKS(8, 8);
+HOOKS(16, 16);
+HOOKS(_range, bytes);
 
-    extern "C" void __tsan_init() {}
+extern "C" void __tsan_init() {}
 extern "C" void __tsan_vptr_update(void*, void*) {}
 
 }  // namespace emulator
