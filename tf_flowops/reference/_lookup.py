@@ -44,7 +44,7 @@ class CorrelationPyramid:
                 blocks = tf.reshape(whole_blocks, [pixels, height, pool_y, width, pool_x])
                 volume = tf.reduce_mean(blocks, (2, 4))
             flat = tf.reshape(volume, [-1])
-            # Cells outside a level read element 0, which must exist.
+            # Every cell of an empty level reads element 0, which must exist.
             flat = flat if flat.shape[0] else tf.pad(flat, [(0, 1)])
             self._levels.append((flat, height, width))
 
@@ -70,8 +70,9 @@ class CorrelationPyramid:
         inside = ((columns >= 0) & (columns < width)) & ((rows >= 0) & (rows < height))
         kind = tf.int32 if (volume.shape[0] or 2**31) < 2**31 else tf.int64
         pixels = tf.range(tf.shape(x, kind)[0])[:, None, None]
-        row_starts = (pixels * tf.cast(height, kind) + tf.cast(rows, kind)) * tf.cast(width, kind)
-        cells = tf.gather(volume, tf.where(inside, row_starts + tf.cast(columns, kind), 0))
+        # An outside cell stays in its pixel's map, or a GPU's gradient would queue on one address.
+        in_map = tf.where(inside, rows * width + columns, 0)
+        cells = tf.gather(volume, pixels * tf.cast(height * width, kind) + tf.cast(in_map, kind))
         cells = tf.where(inside, cells, 0)
         cells = (1 - across) * cells[:, :-1] + across * cells[:, 1:]
         return (1 - down) * cells[:, :, :-1] + down * cells[:, :, 1:]
