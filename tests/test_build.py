@@ -39,8 +39,9 @@ def cache(tmp_path, monkeypatch):
     return folder
 
 
-def start(code, folder, **environment):
-    variables = {**os.environ, "PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "", **environment}
+def start(code, folder, site=ROOT, **environment):
+    path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
+    variables = {**os.environ, "PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": "", **environment}
     return subprocess.Popen(
         [sys.executable, "-c", code],
         cwd=folder,
@@ -106,7 +107,7 @@ def test_an_oddly_named_install_compiles_its_changed_sources_and_is_not_written_
 
     before = snapshot()
     code = USE_AN_OP + "print(tf_flowops._library._native.changed())"
-    user = start(code, working_folder, PYTHONPATH=str(site), PYTHONDONTWRITEBYTECODE="1")
+    user = start(code, working_folder, site, PYTHONDONTWRITEBYTECODE="1")
     output, errors = user.communicate()
     assert output == "3.0\n7\n", errors
     assert snapshot() == before

@@ -176,11 +176,9 @@ def test_long_maps_with_windows_all_over(device, shape):
     inputs = maps_and_coords(*shape, spread=0)
     inputs[2][:] = np.random.default_rng(0).uniform(-2, np.add(shape[2:0:-1], 2), inputs[2].shape)
     options, incoming = {"levels": 4, "radius": 0, "pool": (2, 1)}, normal(*shape[:3], 4)
-    got, want = (
-        differentiate(partial(function, **options), inputs, incoming)
-        for function in (lookup, reference_lookup)
-    )
-    assert_all_close(got, want)
+    with tf.device("/CPU:0"):  # a GPU would round the reference's product to TF32
+        want = differentiate(partial(reference_lookup, **options), inputs, incoming)
+    assert_all_close(differentiate(partial(lookup, **options), inputs, incoming), want)
 
 
 def test_gradients_repeat_bit_for_bit(device):
