@@ -1,5 +1,6 @@
 """One row's contenders: compiled first, and timed later."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -74,7 +75,8 @@ class Trial:
                 for call, values in zip(calls, arguments, strict=True):
                     call.get_concrete_function(*values)
                     if name.endswith("XLA"):  # a graph would take far more memory to run
-                        call(*values)
+                        with contextlib.suppress(tf.errors.ResourceExhaustedError):
+                            call(*values)  # there may be room once the other rows are done
 
     def time(self) -> Result:
         with tf.device(self.device):
