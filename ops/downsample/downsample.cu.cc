@@ -61,6 +61,7 @@ void RunGpu(const Downsample& op, const GpuCall& call) {
     WithAccessWidth<T>(op.grid.channels, [&](auto width) {
       constexpr int N = decltype(width)::value;
       const auto kernel = op.grid.scale == 2   ? AverageKernel<T, N, 2>
+                          : op.grid.scale == 3 ? AverageKernel<T, N, 3>
                           : op.grid.scale == 4 ? AverageKernel<T, N, 4>
                                                : AverageKernel<T, N, 0>;
       LaunchThreads(call, kernel, call.outputs[0].elements / N, op.grid, call.inputs[0].as<T>(),
