@@ -276,9 +276,12 @@ class Builder:
 
     def commands_digest(self, units: Sequence[Unit]) -> str:
         """Covers the tools and flags. Where TensorFlow is installed makes no difference."""
-        words = [w for unit in units for w in unit.command if not w.startswith("-isystem")]
+        words = [word for unit in units for word in unit.command]
         nvcc = self.cuda.version if self.cuda and self.cuda.nvcc in words else ""
-        return digest(self.toolchain, nvcc, tensorflow_identity(), *words)
+        tensorflow = tensorflow_identity()  # stands for its headers, which no kernel reads
+        return digest(
+            self.toolchain, nvcc, *(tensorflow if w.startswith("-isystem") else w for w in words)
+        )
 
     def compile(self, unit: Unit, scratch: Path) -> Path:
         files = with_headers(unit.sources, self.include_folders)

@@ -191,6 +191,15 @@ def test_the_cache_key_covers_the_tools(monkeypatch, tmp_path):
     assert len(set(keys)) == len(keys)
 
 
+def test_another_tensorflow_compiles_only_the_adapters_again(monkeypatch):
+    builder = build_ops.Builder(build_ops.Cuda("nvcc", "13.0", (90,)))
+    units = builder.units()
+    keys = {unit: builder.commands_digest([unit]) for unit in units}
+    monkeypatch.setattr(build_ops.tf, "__version__", "2.99.0")
+    stale = [u.sources[0].name for u in units if builder.commands_digest([u]) != keys[u]]
+    assert stale == ["xla_adapter.cc", "tf_adapter.cc", "cpu_runner.cc"]
+
+
 def test_an_object_depends_on_the_headers_of_its_headers():
     files = build_ops.with_headers([ROOT / "ops/warp/warp_cpu.cc"], [build_ops.SOURCES])
     assert build_ops.SOURCES / "common/shape.h" in files
