@@ -19,5 +19,9 @@ def rows(gpu: bool) -> Iterator[Row]:
 
     yield row((8, 384, 512, 3), 2)
     yield row((8, 384, 512, 3), 4)
+    yield row((8, 384, 512, 3), 8)
+    yield row((8, 384, 512, 2), 64)
     yield row((4, 256, 448, 64), 2)
+    yield row((4, 256, 448, 64), 16)
     yield row((1, 141, 465, 67), 3)
+    yield row((1, 140, 465, 67), 5)

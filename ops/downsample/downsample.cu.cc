@@ -1,30 +1,90 @@
 // A thread owns N neighbouring outputs, so that stores are contiguous in both directions.
 #include "downsample/downsample.h"
 
+#include <array>
+
 #include "common/cuda.h"
 
 namespace flowops {
 namespace {
 
-// kScale is 0 where the scale is not a constant. Otherwise all loads are in flight together.
+// A thread has up to kTile x kTile loads in flight. Larger blocks are shared by a team of threads.
+constexpr int kTile = 4;
+constexpr int kMaxTeamSide = 8;
+
+// The image's element at the top left of the block that output `index` averages.
+__device__ __forceinline__ int BlockStart(const BlockGrid& grid, unsigned index) {
+  const int c = TakeCoordinate(index, grid.channels), column = TakeCoordinate(index, grid.columns);
+  return (index * grid.FineRowSize() + column * grid.channels) * grid.scale + c;
+}
+
 template <class T, int N, int kScale>
 __global__ void AverageKernel(BlockGrid grid, const T* __restrict__ image, T* __restrict__ means) {
-  if (GlobalThread() * N >= grid.rows * grid.columns * grid.channels) return;
-  const int scale = kScale ? kScale : grid.scale;
-  const unsigned first = GlobalThread() * N;
-  unsigned row = first;
-  const int c = TakeCoordinate(row, grid.channels), column = TakeCoordinate(row, grid.columns);
-  const T* block = image + (row * grid.FineRowSize() + column * grid.channels) * scale + c;
+  const int64_t first = GlobalThread() * N;
+  if (first >= grid.rows * grid.columns * grid.channels) return;
+  const T* block = image + BlockStart(grid, first);
   Pack<float, N> mean{};
-  for (int y = 0; y < scale; ++y) {
+  for (int y = 0; y < kScale; ++y) {
     Pack<float, N> sum{};
-    for (int x = 0; x < scale; ++x) {
+    for (int x = 0; x < kScale; ++x) {
       const Pack<float, N> pixel = Load<N>(block + y * grid.FineRowSize() + x * grid.channels);
 #pragma unroll
       for (int i = 0; i < N; ++i) sum[i] += pixel[i];
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) mean[i] += sum[i] * grid.Share();
+  }
+  Store(means + first, mean);
+}
+
+// What the pixels (top + i * step, left + j * step) of a block add to its mean.
+template <int N, class T>
+__device__ __forceinline__ Pack<float, N> PartOfMean(const BlockGrid& grid, const T* block, int top,
+                                                     int left, int step) {
+  Pack<float, N> mean{};
+  for (int tile_y = top; tile_y < grid.scale; tile_y += kTile * step) {
+    Pack<float, N> sum{};
+    for (int tile_x = left; tile_x < grid.scale; tile_x += kTile * step) {
+      Pack<T, N> pixels[kTile * kTile];
+#pragma unroll
+      for (int k = 0; k < kTile * kTile; ++k) {
+        const int y = tile_y + k / kTile * step, x = tile_x + k % kTile * step;
+        pixels[k] = {};
+        if (y >= grid.scale || x >= grid.scale) continue;
+        pixels[k] = *reinterpret_cast<const Pack<T, N>*>(block + y * grid.FineRowSize() +
+                                                         x * grid.channels);
+      }
+#pragma unroll
+      for (int k = 0; k < kTile * kTile; ++k) {
+#pragma unroll
+        for (int i = 0; i < N; ++i) sum[i] += static_cast<float>(pixels[k][i]);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) mean[i] += sum[i] * grid.Share();
+  }
+  return mean;
+}
+
+// threadIdx.x picks the outputs, and (z, y) the thread's place in their square team.
+template <class T, int N>
+__global__ void TeamAverageKernel(BlockGrid grid, const T* __restrict__ image,
+                                  T* __restrict__ means) {
+  __shared__ Pack<float, N> parts[kBlockThreads];
+  const int side = blockDim.y, member = threadIdx.z * side + threadIdx.y;
+  const int64_t first = GlobalThread() * N;
+  const bool active = first < grid.rows * grid.columns * grid.channels;
+  Pack<float, N> mean{};
+  if (active) {
+    mean = PartOfMean<N>(grid, image + BlockStart(grid, first), threadIdx.z, threadIdx.y, side);
+  }
+  parts[member * blockDim.x + threadIdx.x] = mean;
+  __syncthreads();
+  if (!active || member != 0) return;
+  for (int other = 1; other < side * side; ++other) {
+    const Pack<float, N> part = parts[other * blockDim.x + threadIdx.x];
+#pragma unroll
+    for (int i = 0; i < N; ++i) mean[i] += part[i];
   }
   Store(means + first, mean);
 }
@@ -60,12 +120,20 @@ void RunGpu(const Downsample& op, const GpuCall& call) {
     using T = decltype(zero);
     WithAccessWidth<T>(op.grid.channels, [&](auto width) {
       constexpr int N = decltype(width)::value;
-      const auto kernel = op.grid.scale == 2   ? AverageKernel<T, N, 2>
-                          : op.grid.scale == 3 ? AverageKernel<T, N, 3>
-                          : op.grid.scale == 4 ? AverageKernel<T, N, 4>
-                                               : AverageKernel<T, N, 0>;
-      LaunchThreads(call, kernel, call.outputs[0].elements / N, op.grid, call.inputs[0].as<T>(),
-                    call.outputs[0].as<T>());
+      const T* image = call.inputs[0].as<T>();
+      T* means = call.outputs[0].as<T>();
+      const int64_t packs = call.outputs[0].elements / N;
+      if (op.grid.scale <= kTile) {
+        const std::array<decltype(&AverageKernel<T, N, 1>), kTile> kernels{
+            AverageKernel<T, N, 1>, AverageKernel<T, N, 2>, AverageKernel<T, N, 3>,
+            AverageKernel<T, N, kTile>};
+        return LaunchThreads(call, kernels[op.grid.scale - 1], packs, op.grid, image, means);
+      }
+      int side = 2;
+      while (side < kMaxTeamSide && side * kTile < op.grid.scale) side *= 2;
+      const int teams = kBlockThreads / (side * side);
+      Launch(call, TeamAverageKernel<T, N>, CeilDiv(packs, teams), dim3(teams, side, side), 0,
+             op.grid, image, means);
     });
   });
 }

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import tensorflow as tf
 from hypothesis import strategies as st
 
@@ -32,6 +33,7 @@ class TestDownsample(OpSuite):
         case(normal(2, 6, 9, 3), scale=3),
         case(normal(2, 100, 200, 3)),
         case(normal(1, 8, 12, 24), scale=4),
+        case(normal(2, 18, 27, 8), scale=9),
     )
     bad_cases = (
         (case(normal(4, 4, 3)), r"image must .* got \[4, 4, 3\]"),
@@ -45,6 +47,14 @@ class TestDownsample(OpSuite):
 @vectors("downsample")
 def test_unflow_vectors(device, vector, xla):
     check_vector(vector, unflow.downsample, ["image"], xla)
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_every_scale_gives_the_block_means(device, channels):
+    for scale in [*range(1, 19), 31, 32, 33, 70]:
+        image = normal(2, 3 * scale, 5 * scale, channels)
+        blocks = np.reshape(image, (2, 3, scale, 5, scale, channels))
+        assert_close(flowops.downsample(image, scale), blocks.mean((2, 4), np.float64))
 
 
 def test_flow_is_not_rescaled(device):
