@@ -1,15 +1,17 @@
 // A thread owns N neighbouring outputs, so that stores are contiguous in both directions.
 #include "downsample/downsample.h"
 
-#include <array>
+#include <algorithm>
 
 #include "common/cuda.h"
 
 namespace flowops {
 namespace {
 
-// A thread has up to kTile x kTile loads in flight. Larger blocks are shared by a team of threads.
-constexpr int kTile = 4;
+// Up to this scale one thread sums a block, unrolled so that its loads are in flight together.
+constexpr int kMaxUnrolledScale = 8;
+// A square team of threads shares a larger block, and each loads kTile x kTile pixels at a time.
+constexpr int kTile = 3;
 constexpr int kMaxTeamSide = 8;
 
 // The image's element at the top left of the block that output `index` averages.
@@ -35,6 +37,14 @@ __global__ void AverageKernel(BlockGrid grid, const T* __restrict__ image, T* __
     for (int i = 0; i < N; ++i) mean[i] += sum[i] * grid.Share();
   }
   Store(means + first, mean);
+}
+
+template <class T, int N, int kScale = kMaxUnrolledScale>
+auto AverageKernelFor(int scale) {
+  if constexpr (kScale > 1) {
+    if (scale < kScale) return AverageKernelFor<T, N, kScale - 1>(scale);
+  }
+  return AverageKernel<T, N, kScale>;
 }
 
 // What the pixels (top + i * step, left + j * step) of a block add to its mean.
@@ -123,14 +133,11 @@ void RunGpu(const Downsample& op, const GpuCall& call) {
       const T* image = call.inputs[0].as<T>();
       T* means = call.outputs[0].as<T>();
       const int64_t packs = call.outputs[0].elements / N;
-      if (op.grid.scale <= kTile) {
-        const std::array<decltype(&AverageKernel<T, N, 1>), kTile> kernels{
-            AverageKernel<T, N, 1>, AverageKernel<T, N, 2>, AverageKernel<T, N, 3>,
-            AverageKernel<T, N, kTile>};
-        return LaunchThreads(call, kernels[op.grid.scale - 1], packs, op.grid, image, means);
+      const int scale = op.grid.scale;
+      if (scale <= kMaxUnrolledScale) {
+        return LaunchThreads(call, AverageKernelFor<T, N>(scale), packs, op.grid, image, means);
       }
-      int side = 2;
-      while (side < kMaxTeamSide && side * kTile < op.grid.scale) side *= 2;
+      const int side = std::min<int>(CeilDiv(scale, kTile), kMaxTeamSide);
       const int teams = kBlockThreads / (side * side);
       Launch(call, TeamAverageKernel<T, N>, CeilDiv(packs, teams), dim3(teams, side, side), 0,
              op.grid, image, means);

@@ -76,7 +76,7 @@ def correlation(dice, _):
 
 
 def downsample(dice, _):
-    (batch, height, width, channels), scale = dice.image(), dice.number(1, 10)
+    (batch, height, width, channels), scale = dice.image(), dice.number(1, 12)
     return {"image": [batch, height * scale, width * scale, channels]}, {"scale": scale}
 
 

@@ -51,7 +51,7 @@ def test_unflow_vectors(device, vector, xla):
 
 @pytest.mark.parametrize("channels", [3, 8])
 def test_every_scale_gives_the_block_means(device, channels):
-    for scale in [*range(1, 19), 31, 32, 33, 70]:
+    for scale in [*range(1, 26), 32, 70]:
         image = normal(2, 3 * scale, 5 * scale, channels)
         blocks = np.reshape(image, (2, 3, scale, 5, scale, channels))
         assert_close(flowops.downsample(image, scale), blocks.mean((2, 4), np.float64))
