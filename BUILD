@@ -9,19 +9,18 @@ config_setting(
 
 cc_library(
     name = "headers",
-    hdrs = glob(["ops/*/*.h"]),
+    hdrs = glob(["ops/**/*.h"]),
     includes = ["ops"],
 )
 
 cc_library(
     name = "adapters",
-    srcs = glob(
-        [
-            "ops/common/*.cc",
-            "ops/*/*_op.cc",
-        ],
-        exclude = ["ops/*/*.cu.cc"],
-    ),
+    srcs = glob([
+        "ops/core/*.cc",
+        "ops/cpu/*.cc",
+        "ops/tensorflow/*.cc",
+        "ops/kernels/*/*_op.cc",
+    ]),
     copts = CXX_FLAGS + ["-O2"],
     local_defines = select({
         ":with_cuda": ["FLOWOPS_CUDA"],
@@ -34,12 +33,12 @@ cc_library(
     alwayslink = True,
 )
 
-cpu_kernels(srcs = glob(["ops/*/*_cpu.cc"]))
+cpu_kernels(srcs = glob(["ops/kernels/*/cpu/*.cc"]))
 
 cuda_kernels(
     name = "cuda",
-    srcs = glob(["ops/*/*.cu.cc"]),
-    hdrs = glob(["ops/*/*.h"]),
+    srcs = glob(["ops/**/*.cu.cc"]),
+    hdrs = glob(["ops/**/*.h"]),
 )
 
 cc_binary(

@@ -243,7 +243,7 @@ class Builder:
 
     def nvcc_command(self, cuda: Cuda, source: Path | None = None) -> list[str]:
         # Warp groups need sm_90a, whose code cannot double as PTX, so only their users get it.
-        groups = source and SOURCES / "common/warp_groups.h" in with_headers([source], [SOURCES])
+        groups = source and SOURCES / "cuda/warp_groups.h" in with_headers([source], [SOURCES])
         names = ["90a" if a == 90 and groups else a for a in cuda.architectures]
         codes = [f"-gencode=arch=compute_{name},code=sm_{name}" for name in names]
         newest = max(cuda.architectures)  # as PTX too, for the GPUs that come after it
@@ -252,26 +252,31 @@ class Builder:
 
     def units(self) -> list[Unit]:
         """In link order."""
-        common = SOURCES / "common"
         cxx = [*self.cxx, *CXX_FLAGS]
         # TensorFlow's headers are slow to compile, so few units read them, and those are glue.
         glue = [*cxx, "-O1", *self.tensorflow_flags()]
-        plain = ["attributes.cc", "plan.cc", "shape.cc", "target.cc", "threads.cc"]
+        plain = (
+            *sorted(SOURCES.glob("core/*.cc")),
+            SOURCES / "cpu/target.cc",
+            SOURCES / "cpu/threads.cc",
+        )
         units = [
-            Unit((*glue,), (common / "xla_adapter.cc",)),
+            Unit((*glue,), (SOURCES / "tensorflow/xla_adapter.cc",)),
             Unit(
                 (*glue, *self.adapter_flags()),
-                (common / "tf_adapter.cc", *sorted(SOURCES.glob("*/*_op.cc"))),
+                (SOURCES / "tensorflow/tf_adapter.cc", *sorted(SOURCES.glob("kernels/*/*_op.cc"))),
             ),
-            Unit((*cxx, "-O2"), tuple(common / name for name in plain)),
-            Unit((*cxx, "-O3", *self.tensorflow_flags()), (common / "cpu_runner.cc",)),
+            Unit((*cxx, "-O2"), plain),
+            Unit((*cxx, "-O3", *self.tensorflow_flags()), (SOURCES / "cpu/runner.cc",)),
         ]
         if self.cuda:
-            for source in sorted(SOURCES.glob("*/*.cu.cc")):
+            for source in sorted(SOURCES.rglob("*.cu.cc")):
                 units.append(Unit((*self.nvcc_command(self.cuda, source), *NVCC_FLAGS), (source,)))
         for target in SIMD_TARGETS if platform.machine() == "x86_64" else ["baseline"]:
             command = (*cxx, *KERNEL_FLAGS, f"-DFLOWOPS_TARGET={target}", *SIMD_TARGETS[target])
-            units += [Unit(command, (source,)) for source in sorted(SOURCES.glob("*/*_cpu.cc"))]
+            units += [
+                Unit(command, (source,)) for source in sorted(SOURCES.glob("kernels/*/cpu/*.cc"))
+            ]
         return units
 
     def commands_digest(self, units: Sequence[Unit]) -> str:

@@ -97,7 +97,7 @@ def test_an_oddly_named_install_compiles_its_changed_sources_and_is_not_written_
     shutil.copytree(ROOT / "ops", package / "ops")
     shutil.copy(ROOT / "build_ops.py", package)
     working_folder.mkdir()
-    with (package / "ops/common/target.cc").open("a") as source:
+    with (package / "ops/cpu/target.cc").open("a") as source:
         source.write('extern "C" [[gnu::visibility("default")]] int changed() { return 7; }\n')
     build()
 
@@ -197,12 +197,12 @@ def test_another_tensorflow_compiles_only_the_adapters_again(monkeypatch):
     keys = {unit: builder.commands_digest([unit]) for unit in units}
     monkeypatch.setattr(build_ops.tf, "__version__", "2.99.0")
     stale = [u.sources[0].name for u in units if builder.commands_digest([u]) != keys[u]]
-    assert stale == ["xla_adapter.cc", "tf_adapter.cc", "cpu_runner.cc"]
+    assert stale == ["xla_adapter.cc", "tf_adapter.cc", "runner.cc"]
 
 
 def test_an_object_depends_on_the_headers_of_its_headers():
-    files = build_ops.with_headers([ROOT / "ops/warp/warp_cpu.cc"], [build_ops.SOURCES])
-    assert build_ops.SOURCES / "common/shape.h" in files
+    files = build_ops.with_headers([ROOT / "ops/kernels/warp/cpu/warp.cc"], [build_ops.SOURCES])
+    assert build_ops.SOURCES / "core/shape.h" in files
 
 
 def test_a_missing_compiler_is_named(monkeypatch):

@@ -32,14 +32,14 @@ class EmulatorBuilder(build_ops.Builder):
             own.append(HERE / "races.cc")
             hooks = ("-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0")
         command = (*self.cxx, *build_ops.CXX_FLAGS, *flags)
-        replaced = (build_ops.SOURCES / "common" / "cpu_runner.cc",)
+        replaced = (build_ops.SOURCES / "cpu/runner.cc",)
         kept = [unit for unit in super().units() if unit.sources != replaced]
         return [
             *kept,
             *(build_ops.Unit(command, (source,)) for source in own),
             *(
                 build_ops.Unit((*command, *hooks), (source,))
-                for source in sorted(build_ops.SOURCES.glob("*/*.cu.cc"))
+                for source in sorted(build_ops.SOURCES.rglob("*.cu.cc"))
             ),
         ]
 

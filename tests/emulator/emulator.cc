@@ -8,8 +8,8 @@
 #include <numeric>
 #include <random>
 
-#include "common/cuda_primitives.h"
-#include "common/plan.h"
+#include "core/plan.h"
+#include "cuda/primitives.h"
 
 namespace emulator {
 namespace {

@@ -15,11 +15,12 @@ class StandaloneBuilder(build_ops.Builder):
 
     def build_kernels(self, folders, output):
         def wanted(source):
-            return not folders or source.parent.name in ("common", *folders)
+            parts = source.relative_to(build_ops.SOURCES).parts
+            return not folders or parts[0] != "kernels" or parts[1] in folders
 
         nvcc = self.nvcc_command(self.cuda)
-        common = (build_ops.SOURCES / "common" / f"{n}.cc" for n in ("attributes", "plan", "shape"))
-        schemas = filter(wanted, sorted(build_ops.SOURCES.glob("*/*_op.cc")))
+        common = sorted(build_ops.SOURCES.glob("core/*.cc"))
+        schemas = filter(wanted, sorted(build_ops.SOURCES.glob("kernels/*/*_op.cc")))
         host_flags = "-Xcompiler=" + ",".join([*build_ops.CXX_FLAGS, *self.adapter_flags()])
         units = [build_ops.Unit((*nvcc, host_flags), (*common, *schemas, HERE / "driver.cc"))]
         units += [u for u in self.units() if u.command[0] == nvcc[0] and wanted(u.sources[0])]

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "common/tf_adapter.h"
+#include "tensorflow/tf_adapter.h"
 
 namespace flowops {
 

@@ -1,9 +1,0 @@
-#include "common/tf_adapter.h"
-#include "forward_warp/forward_warp.h"
-
-FLOWOPS_REGISTER_OP(ForwardWarp).Input("flow: float").Output("density: float");
-
-FLOWOPS_REGISTER_OP(ForwardWarpGrad)
-    .Input("flow: float")
-    .Input("gradient: float")
-    .Output("flow_gradient: float");

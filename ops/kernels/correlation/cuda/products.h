@@ -1,0 +1,54 @@
+// Many products that keep the accuracy of float32, from operands that are split only once.
+#pragma once
+
+#include "cuda/tensor_cores.h"
+#include "kernels/correlation/cuda/registers.h"
+
+namespace flowops {
+
+// A lane's N words of an operand. Halves have no low part.
+template <class T, int N>
+struct SplitWords {
+  __device__ __forceinline__ void Set(int i, uint32_t word) {
+    high[i] = word;
+    if constexpr (std::is_same_v<T, float>) low[i] = Remainder(word);
+  }
+
+  // For a word that was loaded beside those of another operand. Computing the high part gives it a
+  // register in its own operand, where a mere copy would be made again for every product.
+  __device__ __forceinline__ void SetApart(int i, uint32_t word) {
+    Set(i, word);
+    if constexpr (std::is_same_v<T, float>) {
+      low[i] = Pinned(low[i]);
+      high[i] = Pinned(__float_as_uint(__uint_as_float(word) - __uint_as_float(low[i])));
+    }
+  }
+
+  uint32_t high[N], low[N];
+};
+
+// sums[m][n] += the sum over k of a[m][k] * b[n][k]. Neighbouring instructions go to different
+// sums, so that none waits. Tensor cores truncate as they add, which only halves can bear.
+template <class T, int M, int N, int K>
+__device__ __forceinline__ void AddProducts(float (*sums)[N][4], const SplitWords<T, 4> (&a)[M][K],
+                                            const SplitWords<T, 2> (&b)[N][K]) {
+  constexpr bool kIsFloat = std::is_same_v<T, float>;
+  float products[M][N][4] = {};
+#pragma unroll
+  for (int step = 0; step < 3 * K; ++step) {
+    const int k = step / 3, term = step % 3;
+#pragma unroll
+    for (int i = 0; i < M * N; ++i) {
+      const int m = i / N, n = i % N;
+      if (!kIsFloat && term < 2) continue;
+      Mma<T>(kIsFloat ? products[m][n] : sums[m][n], term == 0 ? a[m][k].low : a[m][k].high,
+             term == 1 ? b[n][k].low : b[n][k].high);
+    }
+  }
+#pragma unroll
+  for (int i = 0; kIsFloat && i < M * N * 4; ++i) {
+    sums[i / 4 / N][i / 4 % N][i % 4] += products[i / 4 / N][i / 4 % N][i % 4];
+  }
+}
+
+}  // namespace flowops

@@ -1,0 +1,17 @@
+#include "kernels/lookup/pyramid.h"
+#include "tensorflow/tf_adapter.h"
+
+FLOWOPS_REGISTER_OP(Pyramid)
+    .Input("features: T")
+    .Input("like: T")
+    .Output("packed: T")
+    .Output("layout: T")
+    .Attr("levels: int")
+    .Attr("pool: list(int)")
+    .Attr(FLOWOPS_FLOAT_TYPE);
+
+FLOWOPS_REGISTER_OP(PyramidGrad)
+    .Input("gradient: T")
+    .Input("layout: T")
+    .Output("features_gradient: T")
+    .Attr(FLOWOPS_FLOAT_TYPE);

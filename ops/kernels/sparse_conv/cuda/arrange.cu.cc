@@ -1,0 +1,169 @@
+// The forms of a CSR kernel on a GPU. A block owns one row of what it makes.
+#include "kernels/sparse_conv/cuda/arrange.h"
+
+#include "cuda/block_scan.h"
+
+namespace flowops {
+namespace {
+
+__device__ __forceinline__ int PlaneOf(const GpuTiling& tiling, int channel, int tap) {
+  return tiling.unfolded ? channel * tiling.planes_per_channel + tap : channel;
+}
+
+__device__ __forceinline__ int OffsetOf(const GpuTiling& tiling, int channel, int tap) {
+  const int plane = PlaneOf(tiling, channel, tap) % tiling.chunk_planes;
+  const int slot = tiling.unfolded ? 0 : tiling.FirstSlot(tap);
+  return sizeof(float) * (tiling.PlaneOffset(plane) + slot * GpuTiling::kPatches);
+}
+
+__global__ void ArrangeKernel(GpuTiling tiling, SparseRows csr, const float* __restrict__ values,
+                              Arranged kernel) {
+  const int row = blockIdx.x, taps = tiling.conv.Taps();
+  const bool sound = IsSound(csr, row);
+  if (threadIdx.x == 0) kernel.faults[row] = !sound;
+  if (!sound) return;
+  const unsigned begin = csr.starts[row], end = csr.starts[row + 1];
+  const int first_channel = tiling.conv.FirstChannel(row);
+  const auto chunk_of = [&](int i) {
+    const int column = csr.columns[i];
+    return PlaneOf(tiling, first_channel + column / taps, column % taps) / tiling.chunk_planes;
+  };
+  for (unsigned i = begin + threadIdx.x; i <= end; i += kBlockThreads) {
+    const int last = i < end ? chunk_of(i) : tiling.chunks;
+    for (int chunk = i > begin ? chunk_of(i - 1) + 1 : 0; chunk <= last; ++chunk) {
+      kernel.BoundsOf(row)[chunk] = i;
+    }
+    if (i == end) break;
+    const int column = csr.columns[i];
+    kernel.entries[i] = {OffsetOf(tiling, first_channel + column / taps, column % taps), values[i]};
+  }
+}
+
+// The first of a row's stored values whose column is at least `column`.
+__device__ __forceinline__ int Find(const SparseRows& csr, int row, int column) {
+  int low = csr.starts[row], high = csr.starts[row + 1];
+  while (low < high) {
+    const int middle = low + (high - low) / 2;
+    if (csr.columns[middle] < column) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+// Each thread searches one old row for this block's channel. What those rows store before it says
+// where the new row starts, so nothing needs sorting.
+__global__ void TransposeKernel(GpuTiling tiling, SparseRows csr, const float* __restrict__ values,
+                                Arranged kernel) {
+  if (kernel.HasFault()) return;
+  const Convolution& conv = tiling.conv;
+  const int taps = conv.Taps(), first_column = blockIdx.x % conv.GroupFilters() * taps;
+  const int first_row = conv.FirstChannel(blockIdx.x), end_row = first_row + conv.GroupChannels();
+  int earlier = 0;
+  for (int row = first_row + threadIdx.x; row < end_row; row += kBlockThreads) {
+    earlier += Find(csr, row, first_column) - csr.starts[row];
+  }
+  const int start = csr.starts[first_row] + ScanBlock(earlier).total;
+
+  int* bounds = kernel.BoundsOf(blockIdx.x);
+  int next = start;
+  for (int batch = first_row; batch < end_row; batch += kBlockThreads) {
+    const int row = batch + threadIdx.x;
+    const int begin = row < end_row ? Find(csr, row, first_column) : 0;
+    int end = begin;
+    while (row < end_row && end < csr.starts[row + 1] && csr.columns[end] < first_column + taps) {
+      ++end;
+    }
+    __syncthreads();
+    const BlockSums scan = ScanBlock(end - begin);
+    int to = next + scan.before;
+    next += scan.total;
+    for (int tap = 0; tap < taps && row < end_row; ++tap) {
+      const int plane = PlaneOf(tiling, row, tap);
+      if ((tap == 0 || tiling.unfolded) && plane % tiling.chunk_planes == 0) {
+        bounds[plane / tiling.chunk_planes] = to;
+      }
+      if (end > begin && csr.columns[end - 1] == first_column + taps - 1 - tap) {
+        kernel.entries[to++] = {OffsetOf(tiling, row, tap), values[--end]};
+      }
+    }
+  }
+  // The chunks that begin outside this group.
+  for (int chunk = threadIdx.x; chunk <= tiling.chunks; chunk += kBlockThreads) {
+    const int64_t plane = int64_t{chunk} * tiling.chunk_planes;
+    if (plane < PlaneOf(tiling, first_row, 0)) bounds[chunk] = start;
+    if (plane >= PlaneOf(tiling, end_row, 0)) bounds[chunk] = next;
+  }
+}
+
+__device__ __forceinline__ int DenseOffset(const SparseRows& csr, int taps, int row, int column) {
+  return (column % taps * (csr.width / taps) + column / taps) * csr.rows + row;
+}
+
+// `dense` arrives as zeros. A row with a fault becomes a filter of NaN.
+__global__ void ToDenseKernel(SparseRows csr, int taps, const float* __restrict__ values,
+                              float* __restrict__ dense) {
+  const int row = blockIdx.x;
+  const bool sound = IsSound(csr, row);
+  const int begin = sound ? csr.starts[row] : 0, end = sound ? csr.starts[row + 1] : csr.width;
+  for (unsigned i = begin + threadIdx.x; i < end; i += kBlockThreads) {
+    dense[DenseOffset(csr, taps, row, sound ? csr.columns[i] : i)] = sound ? values[i] : NAN;
+  }
+}
+
+// `values` arrive as NaN, which a row with a fault leaves.
+__global__ void ValuesKernel(SparseRows csr, int taps, const float* __restrict__ dense,
+                             float* __restrict__ values) {
+  const int row = blockIdx.x;
+  if (!IsSound(csr, row)) return;
+  for (unsigned i = csr.starts[row] + threadIdx.x; i < csr.starts[row + 1]; i += kBlockThreads) {
+    values[i] = dense[DenseOffset(csr, taps, row, csr.columns[i])];
+  }
+}
+
+Arranged LayOut(void* scratch, const GpuTiling& tiling, int stored) {
+  Entry* entries = static_cast<Entry*>(scratch);
+  int* bounds = reinterpret_cast<int*>(entries + stored);
+  const int filters = tiling.conv.filters;
+  return {entries, bounds, bounds + int64_t{filters} * (tiling.chunks + 1), tiling.chunks, filters};
+}
+
+}  // namespace
+
+Arranged Arrange(const GpuCall& call, const GpuTiling& tiling, const SparseRows& csr) {
+  const Arranged kernel = LayOut(call.scratch, tiling, csr.count);
+  Launch(call, ArrangeKernel, csr.rows, kBlockThreads, 0, tiling, csr, call.inputs[3].as(), kernel);
+  return kernel;
+}
+
+Arranged ArrangeTransposed(const GpuCall& call, const GpuTiling& transposed, const SparseRows& csr,
+                           const Arranged& checked, void* scratch) {
+  Arranged kernel = LayOut(scratch, transposed, csr.count);
+  kernel.faults = checked.faults;
+  kernel.checked_rows = checked.checked_rows;
+  Launch(call, TransposeKernel, transposed.conv.filters, kBlockThreads, 0, transposed, csr,
+         call.inputs[3].as(), kernel);
+  return kernel;
+}
+
+template <>
+void RunGpu(const SparseKernelToDense& op, const GpuCall& call) {
+  const SparseRows csr = op.RowsOf(call);
+  Clear(call, call.outputs[0].data, call.outputs[0].bytes());
+  Launch(call, ToDenseKernel, csr.rows, kBlockThreads, 0, csr, op.Taps(), call.inputs[0].as(),
+         call.outputs[0].as());
+}
+
+template <>
+void RunGpu(const SparseKernelValues& op, const GpuCall& call) {
+  const SparseRows csr = op.RowsOf(call);
+  constexpr int kNanByte = 0xff;
+  CheckCuda(cudaMemsetAsync(call.outputs[0].data, kNanByte, call.outputs[0].bytes(),
+                            static_cast<cudaStream_t>(call.stream)));
+  Launch(call, ValuesKernel, csr.rows, kBlockThreads, 0, csr, op.Taps(), call.inputs[0].as(),
+         call.outputs[0].as());
+}
+
+}  // namespace flowops

@@ -1,0 +1,176 @@
+// Direct convolution with a kernel in compressed sparse rows (CSR), and that kernel's dense form.
+// Every op here takes `row_starts` and `columns` as its inputs 1 and 2.
+#pragma once
+
+#include <algorithm>
+
+#include "core/cost_limits.h"
+#include "core/op.h"
+#include "kernels/sparse_conv/product_tiling.h"
+#include "kernels/sparse_conv/tiling.h"
+
+namespace flowops {
+
+// One row for each filter. A row's columns, channel * taps + tap, ascend.
+struct SparseRows {
+  FLOWOPS_INLINE bool HasSoundRange(int row) const {
+    const int begin = starts[row], end = starts[row + 1];
+    return 0 <= begin && begin <= end && end <= count && (row > 0 || begin == 0) &&
+           (row < rows - 1 || end == count);
+  }
+  FLOWOPS_INLINE bool HasSoundColumn(int row, int i) const {
+    return Inside(columns[i], width) && (i == starts[row] || columns[i - 1] < columns[i]);
+  }
+
+  const int *starts, *columns;
+  int rows, width, count;
+};
+
+struct SparseKernelOp : Description {
+  static constexpr int kMaxKernel = 256;
+
+  SparseKernelOp(const Attributes& attributes, const Shapes& inputs) {
+    const auto [height, width] = attributes.Pair("kernel_size", 1, kMaxKernel);
+    kernel = {height, width, attributes.Int("kernel_channels", 1, kMaxSide),
+              attributes.Int("filters", 1, kMaxSide)};
+    CheckSize("the kernel's dense form", kernel);
+    Match("row_starts", inputs[1], "[filters + 1]", {kernel[3] + 1});
+    stored = Match("columns", inputs[2], "[stored]", {kUnknown});
+  }
+
+  int Taps() const { return kernel[0] * kernel[1]; }
+  SparseRows RowsOf(const Call& call) const {
+    return {call.inputs[1].as<int>(), call.inputs[2].as<int>(), static_cast<int>(kernel[3]),
+            static_cast<int>(kernel[2] * Taps()), static_cast<int>(stored[0])};
+  }
+
+  Shape kernel, stored;
+};
+
+// (values, row_starts, columns) -> kernel [height, width, channels, filters]
+struct SparseKernelToDense : SparseKernelOp {
+  SparseKernelToDense(const Attributes& attributes, const Shapes& inputs)
+      : SparseKernelOp(attributes, inputs) {
+    Match("values", inputs[0], "[stored]", stored);
+  }
+
+  Shapes OutputShapes() const { return {kernel}; }
+};
+
+// (kernel, row_starts, columns) -> values. This and the last are each other's gradient.
+struct SparseKernelValues : SparseKernelOp {
+  SparseKernelValues(const Attributes& attributes, const Shapes& inputs)
+      : SparseKernelOp(attributes, inputs) {
+    Match("kernel", inputs[0], "[height, width, channels, filters]", kernel);
+  }
+
+  Shapes OutputShapes() const { return {stored}; }
+};
+
+struct SparseConvBase : SparseKernelOp {
+  static constexpr int kMaxStep = 4096;
+
+  SparseConvBase(const Attributes& attributes, const Shapes& inputs)
+      : SparseKernelOp(attributes, inputs) {
+    stored = Match("values", inputs[3], "[stored]", stored);
+    image = MatchImage("image", inputs[0]);
+    conv.groups = attributes.Int("groups", 1, kMaxSide);
+    if (kernel[3] % conv.groups) {
+      Refuse("groups must divide the ", kernel[3], " filters, got ", conv.groups);
+    }
+    const int64_t channels = kernel[2] * conv.groups;
+    if (image[3] != kUnknown && image[3] != channels) {
+      Refuse("image must have ", channels, " channels for the kernel ", kernel,
+             " with groups=", conv.groups, ", got ", image);
+    }
+    CheckSize("one window of the image", {kernel[0], kernel[1], channels});
+    CheckSize("one window of the output", {kernel[0], kernel[1], kernel[3]});
+    conv.batch = image[0];
+    conv.channels = channels;
+    conv.filters = kernel[3];
+    conv.y = ReadAxis(attributes, 0);
+    conv.x = ReadAxis(attributes, 1);
+    output = {image[0], conv.y.outputs, conv.x.outputs, conv.filters};
+    CheckSize("the output", output);
+    CheckTaps(kernel[0], kernel[1], {output[0], output[1], output[2], channels});
+  }
+
+  Shape image, output;
+  Convolution conv;
+
+ private:
+  ConvolutionAxis ReadAxis(const Attributes& attributes, int index) const {
+    ConvolutionAxis axis;
+    axis.size = image[1 + index];
+    axis.kernel = kernel[index];
+    axis.stride = attributes.Pair("strides", 1, kMaxStep)[index];
+    axis.dilation = attributes.Pair("dilations", 1, kMaxStep)[index];
+    if (axis.kernel == 1) axis.dilation = 1;
+    axis.padding = attributes.Pair("padding_before", 0, kMaxSide)[index];
+    int padded = axis.size + axis.padding + attributes.Pair("padding_after", 0, kMaxSide)[index];
+    if (attributes.Bool("same")) {
+      padded =
+          std::max(axis.size, (CeilDiv(axis.size, axis.stride) - 1) * axis.stride + axis.Span());
+      axis.padding = (padded - axis.size) / 2;
+    }
+    if (axis.size > 0 && padded < axis.Span()) {
+      Refuse("the kernel spans ", axis.Span(), " pixels, but image ", image, " is only ", padded,
+             index == 0 ? " high" : " wide", " with its padding");
+    }
+    axis.outputs = axis.size <= 0 ? axis.size : (padded - axis.Span()) / axis.stride + 1;
+    axis.target_size = axis.outputs;
+    return axis;
+  }
+};
+
+// (image, row_starts, columns, values, bias or nothing) -> [N, Ho, Wo, filters]
+struct SparseConv2D : SparseConvBase {
+  SparseConv2D(const Attributes& attributes, const Shapes& inputs)
+      : SparseConvBase(attributes, inputs), relu(attributes.Bool("relu")) {
+    Match("bias", inputs[4], "[filters]", {attributes.Bool("use_bias") ? conv.filters : 0});
+  }
+
+  Shapes OutputShapes() const { return {output}; }
+
+  int64_t ScratchBytes(Device device, DType type) const {
+    if (device == Device::kCpu) return 0;
+    return std::max(GpuTiling(conv).ArrangedBytes(stored[0]),
+                    ProductsPay(conv, stored[0]) ? ProductTiling(conv, type).ScratchBytes() : 0);
+  }
+
+  bool relu;
+};
+
+// (image, row_starts, columns, values, gradient before the ReLU) -> gradients of image and values
+struct SparseConv2DGrad : SparseConvBase {
+  SparseConv2DGrad(const Attributes& attributes, const Shapes& inputs)
+      : SparseConvBase(attributes, inputs),
+        want_image(attributes.Bool("want_image")),
+        want_values(attributes.Bool("want_values")) {
+    Match("gradient", inputs[4], "[N, Ho, Wo, filters]", output);
+    if (want_image) CheckTaps(kernel[0], kernel[1], {image[0], image[1], image[2], conv.filters});
+  }
+
+  Shapes OutputShapes() const {
+    return {ShapeIfWanted(want_image, image), ShapeIfWanted(want_values, stored)};
+  }
+
+  // Streaming takes the arranged kernel, then room that its transpose and the values' sums use in
+  // turn.
+  int64_t ScratchBytes(Device device, DType type) const {
+    if (device == Device::kCpu) return 0;
+    const GpuTiling tiling(conv), transposed(conv.Transposed());
+    const int64_t streamed =
+        tiling.ArrangedBytes(stored[0]) +
+        std::max<int64_t>(want_image * transposed.ArrangedBytes(stored[0]),
+                          want_values * tiling.Slices() * stored[0] * sizeof(float));
+    if (!ProductsPay(conv, stored[0])) return streamed;
+    return std::max({streamed, want_image * ProductTiling(conv.Transposed(), type).ScratchBytes(),
+                     want_values * ValuesTiling(conv, type).ScratchBytes(),
+                     int64_t{ProductTiling::kFlagBytes}});
+  }
+
+  bool want_image, want_values;
+};
+
+}  // namespace flowops

@@ -1,0 +1,231 @@
+// Up to four channels, a vector holds several pixels. With more, vectors run across channels.
+#include "kernels/warp/warp.h"
+
+#include <algorithm>
+
+#include "cpu/run_blocks.h"
+#include "cpu/scatter.h"
+
+namespace flowops {
+namespace FLOWOPS_TARGET {
+namespace {
+
+FlowRuns RunsOf(const WarpGeometry& warp, const CpuCall& call) {
+  return {call.threads,
+          {warp.batch, warp.rows, warp.columns},
+          call.inputs[1].as(),
+          4 + int64_t{warp.channels}};
+}
+
+RunBlocks BlocksOf(const WarpGeometry& warp, const FlowRun& run) {
+  return {run, warp.height, warp.width, warp.channels, warp.relative};
+}
+
+// The offsets of position i's taps, in floats; negative for a tap that counts as 0.
+__attribute__((noinline)) void FindTaps(const WarpGeometry& warp, const FlowRun& run, int i,
+                                        int (&taps)[4]) {
+  const WarpTaps found = warp.TapsAt(run.x + i, run.y, run.flow[2 * i], run.flow[2 * i + 1]);
+  for (int tap = 0; tap < 4; ++tap) taps[tap] = found.pixel[tap] * warp.channels;
+}
+
+class Sampler {
+ public:
+  Sampler(const WarpGeometry& warp, const CpuCall& call)
+      : warp_(warp),
+        call_(call),
+        row_size_(warp.width * warp.channels),
+        pixels_(warp.channels),
+        zeros_(warp.channels) {}
+
+  void SampleFew(const FlowRun run) const {
+    const RunBlocks blocks = BlocksOf(warp_, run);
+    const QuadPixels pixels = pixels_;
+    const int64_t channels = warp_.channels, row_size = row_size_;
+    const float* image = ImageOf(run);
+    alignas(64) float out[4 * kRunLength + kLanes];
+    for (int i = 0, end = blocks.gathers ? run.length : 0; i < end; i += kQuads) {
+      Vec taps[4];
+      blocks.Gather(pixels, image, row_size, i, taps);
+      const Vec x = Spread(&blocks.fraction_x[i]), y = Spread(&blocks.fraction_y[i]);
+      pixels.Store(out + i * channels, Mix(Mix(taps[0], taps[1], x), Mix(taps[2], taps[3], x), y));
+    }
+    ForEachOther(run, blocks, [&](int i, const float* const* at) {
+      const auto load = [&](int tap) { return LoadFirst<Quad>(at[tap], channels); };
+      const Quad taps[4] = {load(0), load(1), load(2), load(3)};
+      StoreFirst(out + i * channels, Blend(taps, blocks.fraction_x[i], blocks.fraction_y[i]),
+                 channels);
+    });
+    WriteOut(out, run.length * channels, call_.outputs[0], run.first * channels);
+  }
+
+  void SampleMany(const FlowRun run) const {
+    const RunBlocks blocks = BlocksOf(warp_, run);
+    const int64_t channels = warp_.channels, row_bytes = row_size_ * sizeof(float);
+    const bool streams = StreamsPixels(call_.outputs[0], channels);
+    float* out = call_.outputs[0].as() + run.first * channels;
+    ForEachOther(run, blocks, [&](int i, const float* const* at) {
+      const float x = blocks.fraction_x[i], y = blocks.fraction_y[i];
+      ForEachVector(channels, [&](int c, auto load, auto store) {
+        const Vec taps[4] = {load(at[0] + c), load(at[1] + c), load(at[2] + c), load(at[3] + c)};
+        Prefetch(at[3] + c, row_bytes);
+        const Vec value = Blend(taps, x, y);
+        streams ? Stream(out + c, value) : store(out + c, value);
+      });
+      out += channels;
+    });
+  }
+
+  void PositionsGradient(const FlowRun run) const {
+    const RunBlocks blocks = BlocksOf(warp_, run);
+    const int64_t channels = warp_.channels;
+    const float *image = ImageOf(run), *gradient = call_.inputs[2].as() + run.first * channels;
+    alignas(64) float out[2 * kRunLength];
+    for (int first = 0; blocks.gathers && first < run.length; first += kLanes) {
+      Vec along_x[4], along_y[4];
+      FLOWOPS_UNROLL for (int k = 0; k < 4; ++k) {
+        const int i = first + k * kQuads;
+        Vec taps[4];
+        blocks.Gather(pixels_, image, row_size_, i, taps);
+        const Vec x = Spread(&blocks.fraction_x[i]), y = Spread(&blocks.fraction_y[i]);
+        const Vec incoming = pixels_.Load(gradient, i, run.length);
+        along_x[k] = pixels_.Trim(incoming * Mix(taps[1] - taps[0], taps[3] - taps[2], y));
+        along_y[k] = pixels_.Trim(incoming * Mix(taps[2] - taps[0], taps[3] - taps[1], x));
+      }
+      StorePairs(out + 2 * first, SumQuads(along_x), SumQuads(along_y));
+    }
+    ForEachOther(run, blocks, [&](int i, const float* const* at) {
+      Vec along_x{}, along_y{};
+      ForEachVector(channels, [&](int c, auto load, auto) {
+        const Vec taps[4] = {load(at[0] + c), load(at[1] + c), load(at[2] + c), load(at[3] + c)};
+        Prefetch(at[3] + c, row_size_ * sizeof(float));
+        Prefetch(gradient + i * channels + c, kStreamAhead);
+        const Vec incoming = load(gradient + i * channels + c);
+        along_x += incoming * SlopeX(taps, blocks.fraction_y[i]);
+        along_y += incoming * SlopeY(taps, blocks.fraction_x[i]);
+      });
+      out[2 * i] = Sum(along_x);
+      out[2 * i + 1] = Sum(along_y);
+    });
+    WriteOut(out, 2 * run.length, call_.outputs[1], 2 * run.first);
+  }
+
+ private:
+  static FLOWOPS_INLINE Vec Mix(Vec from, Vec to, Vec fraction) {
+    return (1 - fraction) * from + fraction * to;
+  }
+  // Calls `body(i, taps)` for each position that `blocks` does not gather.
+  template <class Body>
+  FLOWOPS_INLINE void ForEachOther(const FlowRun& run, const RunBlocks& blocks, Body body) const {
+    const float* image = ImageOf(run);
+    const int64_t channels = warp_.channels, row_size = row_size_;
+    blocks.ForEachOther(run.length, [&](int i) __attribute__((always_inline)) {
+      const float* corner = image + blocks.offset[i];
+      const float* taps[4];
+      if (blocks.is_block[i]) {
+        FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) taps[tap] =
+            corner + tap / 2 * row_size + tap % 2 * channels;
+      } else {
+        int offsets[4];
+        FindTaps(warp_, run, i, offsets);
+        FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) taps[tap] =
+            offsets[tap] < 0 ? zeros_.data() : image + offsets[tap];
+      }
+      body(i, taps);
+    });
+  }
+  const float* ImageOf(const FlowRun& run) const {
+    return call_.inputs[0].as() + run.image * row_size_ * warp_.height;
+  }
+
+  const WarpGeometry warp_;
+  const CpuCall& call_;
+  const int64_t row_size_;
+  const QuadPixels pixels_;
+  const std::vector<float> zeros_;
+};
+
+// to[i] += weight * from[i] from `done` on, for as many whole V as there are.
+template <class V>
+FLOWOPS_INLINE int AddWhole(float* to, const float* from, float weight, int done, int count) {
+  for (; done + kLanesOf<V> <= count; done += kLanesOf<V>)
+    Store(to + done, Load<V>(to + done) + weight * Load<V>(from + done));
+  return done;
+}
+
+// Without partial stores, which the next pixel's loads would have to wait for.
+FLOWOPS_INLINE void AddTap(float* to, const float* from, float weight, int count) {
+  using Pair = float __attribute__((vector_size(2 * sizeof(float))));
+  int done = AddWhole<Vec>(to, from, weight, 0, count);
+  if (done == count) return;
+  done = AddWhole<Quad>(to, from, weight, done, count);
+  if (count & 2) Store(to + done, Load<Pair>(to + done) + weight * Load<Pair>(from + done));
+  if (count & 1) to[count - 1] += weight * from[count - 1];
+}
+
+// kChannels is 0 where the count is not a constant.
+template <int kChannels>
+void AddTaps(const WarpGeometry& warp, const FlowRun run, Rows band,
+             const float* __restrict gradient, float* __restrict image) {
+  const RunBlocks blocks = BlocksOf(warp, run);
+  const int channels = kChannels ? kChannels : warp.channels, row_size = warp.width * channels;
+  const int begin = band.begin * row_size, size = band.end * row_size - begin;
+  for (int i = 0; i < run.length; ++i, gradient += channels) {
+    const float x = blocks.fraction_x[i], y = blocks.fraction_y[i];
+    if (__builtin_expect(blocks.is_block[i] && Inside(blocks.offset[i] - begin, size - row_size),
+                         true)) {
+      float* corner = image + blocks.offset[i];
+      for (int c = 0; c < channels; c += kLineFloats) {
+        Prefetch(corner + row_size + c, row_size * sizeof(float));
+        Prefetch(gradient + c, kStreamAhead);
+      }
+      FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
+        AddTap(corner + tap / 2 * row_size + tap % 2 * channels, gradient, TapWeight(tap, x, y),
+               channels);
+      }
+    } else {
+      int taps[4];
+      FindTaps(warp, run, i, taps);
+      for (int tap = 0; tap < 4; ++tap) {
+        if (Inside(taps[tap] - begin, size))
+          AddTap(image + taps[tap], gradient, TapWeight(tap, x, y), channels);
+      }
+    }
+  }
+}
+
+void ImageGradient(const WarpGeometry& warp, const CpuCall& call) {
+  const int64_t row_size = int64_t{warp.width} * warp.channels;
+  const auto row = [&](int n, int y) {
+    return call.outputs[0].as() + (n * warp.height + y) * row_size;
+  };
+  const auto add = warp.channels == 2 ? AddTaps<2> : warp.channels == 3 ? AddTaps<3> : AddTaps<0>;
+  BandScatter(RunsOf(warp, call), warp.height, 0, 1)
+      .Run([&](int n, Rows rows) { std::fill(row(n, rows.begin), row(n, rows.end), 0.0f); },
+           [&](const FlowRun& run, Rows band) {
+             add(warp, run, band, call.inputs[2].as() + run.first * warp.channels,
+                 row(run.image, 0));
+           });
+}
+
+}  // namespace
+}  // namespace FLOWOPS_TARGET
+
+using namespace FLOWOPS_TARGET;
+
+template <>
+void RunCpu<kTarget>(const Warp& op, const CpuCall& call) {
+  const Sampler sampler(op.geometry, call);
+  RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) {
+    op.geometry.channels <= 4 ? sampler.SampleFew(run) : sampler.SampleMany(run);
+  });
+}
+
+template <>
+void RunCpu<kTarget>(const WarpGrad& op, const CpuCall& call) {
+  if (op.want_image) ImageGradient(op.geometry, call);
+  if (!op.want_positions) return;
+  const Sampler sampler(op.geometry, call);
+  RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) { sampler.PositionsGradient(run); });
+}
+
+}  // namespace flowops
