@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 import tf_flowops
-from tf_flowops._fields import pixel_grid
+from tf_flowops._core.fields import pixel_grid
 
 Function = Callable[..., Any]
 

@@ -13,7 +13,7 @@ from benchmarks.row import Row, smooth_flow
 from benchmarks.rows.prroi_pool import STRIDE, proposals
 from benchmarks.rows.sparse_conv import function_row
 from benchmarks.trial import Settings, Trial
-from tf_flowops._fields import pixel_grid
+from tf_flowops._core.fields import pixel_grid
 
 
 def rows(height: int, width: int) -> Iterator[Row]:

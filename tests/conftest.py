@@ -59,11 +59,11 @@ def pytest_generate_tests(metafunc):
     """`device` is the CPU, then the GPU if there is one. `backend` adds each SIMD target."""
     import tensorflow as tf
 
-    from tf_flowops import _library
+    from tf_flowops import _native
 
     gpu = ["gpu"] if tf.config.list_physical_devices("GPU") else []
     emulated = metafunc.config.getoption("--emulate-cuda")
-    targets = ["cpu"] if emulated else _library.simd_targets
+    targets = ["cpu"] if emulated else _native.simd_targets
     for fixture, names in (("device", ["cpu", *gpu]), ("backend", [*targets, *gpu])):
         if fixture in metafunc.fixturenames:
             metafunc.parametrize(fixture, names, indirect=True)
@@ -72,16 +72,16 @@ def pytest_generate_tests(metafunc):
 def _running_on(request):
     import tensorflow as tf
 
-    from tf_flowops import _library
+    from tf_flowops import _native
 
     if request.param == "gpu":
         # Otherwise TensorFlow would quietly place our ops on the CPU.
-        assert _library.cuda_architectures, _library.why_no_cuda
+        assert _native.cuda_architectures, _native.why_no_cuda
     elif request.param != "cpu":
-        _library.use_simd_target(request.param)
+        _native.use_simd_target(request.param)
     with tf.device("/GPU:0" if request.param == "gpu" else "/CPU:0"):
         yield request.param
-    _library.use_simd_target(_library.simd_targets[-1])
+    _native.use_simd_target(_native.simd_targets[-1])
 
 
 device = pytest.fixture(name="device")(_running_on)

@@ -16,7 +16,7 @@ import pytest
 
 import build_ops
 from build_ops import BuildError
-from tf_flowops import _library
+from tf_flowops import _native
 
 ROOT = Path(__file__).parents[1]
 USE_AN_OP = """
@@ -106,7 +106,7 @@ def test_an_oddly_named_install_compiles_its_changed_sources_and_is_not_written_
         return {path: path.stat().st_mtime_ns for path in paths}
 
     before = snapshot()
-    code = USE_AN_OP + "print(tf_flowops._library._native.changed())"
+    code = USE_AN_OP + "print(tf_flowops._native._symbols.changed())"
     user = start(code, working_folder, site, PYTHONDONTWRITEBYTECODE="1")
     output, errors = user.communicate()
     assert output == "3.0\n7\n", errors
@@ -161,11 +161,11 @@ def test_a_build_for_something_else_is_refused(cache, part):
 
 
 def test_a_binary_for_another_processor_is_refused(tmp_path):
-    binary = bytearray(_library.path.read_bytes())
+    binary = bytearray(_native.path.read_bytes())
     binary[18] ^= 0x3E ^ 0xB7  # the ELF header's machine: x86-64 or Arm
     (tmp_path / "foreign.so").write_bytes(binary)
     with pytest.raises(ImportError, match=r"could not load.*foreign\.so.*Build it on a system"):
-        _library._load(tmp_path / "foreign.so")
+        _native._load(tmp_path / "foreign.so")
 
 
 def test_an_ahead_of_time_build_loads_without_a_compiler_or_a_cache(cache, tmp_path):
@@ -230,9 +230,9 @@ def test_a_home_that_cannot_be_written_names_the_variable(monkeypatch, variable,
 
 
 def test_another_keras_backend_gets_one_clear_error(monkeypatch):
-    monkeypatch.setattr(_library.keras.backend, "backend", lambda: "jax")
+    monkeypatch.setattr(_native.keras.backend, "backend", lambda: "jax")
     with pytest.raises(ImportError, match=r"Keras uses 'jax'. Set KERAS_BACKEND=tensorflow"):
-        runpy.run_path(_library.__file__)
+        runpy.run_path(_native.__file__)
 
 
 def test_other_systems_get_one_clear_error(monkeypatch):
@@ -262,10 +262,10 @@ def test_an_unfit_nvcc_is_passed_over(
 
 
 def test_a_gpu_without_nvcc_gets_one_warning_and_the_cpu_kernels(cache, monkeypatch):
-    monkeypatch.setattr(_library._build, "query_driver", lambda: (13, (90,)))
-    monkeypatch.setattr(_library._build, "nvcc_candidates", list)
+    monkeypatch.setattr(_native._build, "query_driver", lambda: (13, (90,)))
+    monkeypatch.setattr(_native._build, "nvcc_candidates", list)
     with pytest.warns(UserWarning, match=r"your GPU: no nvcc was found.*'cuda' extra") as warnings:
-        library, _ = _library._find_library()
+        library, _ = _native._find_library()
     assert len(warnings) == 1
     assert library.path == build().path
 
@@ -273,8 +273,8 @@ def test_a_gpu_without_nvcc_gets_one_warning_and_the_cpu_kernels(cache, monkeypa
 def test_layers_decline_xla_beside_a_gpu_that_our_kernels_cannot_use(monkeypatch):
     from tf_flowops import layers
 
-    monkeypatch.setattr(_library, "cuda_architectures", ())
-    monkeypatch.setattr(_library.tf.config, "get_visible_devices", lambda kind: ["a GPU"])
+    monkeypatch.setattr(_native, "cuda_architectures", ())
+    monkeypatch.setattr(_native.tf.config, "get_visible_devices", lambda kind: ["a GPU"])
     assert not layers.Correlation().supports_jit
 
 
@@ -284,6 +284,6 @@ def test_wide_instructions_stay_in_their_own_targets():
     listing = build_ops.run(["objdump", "-d", "--no-show-raw-insn", str(build().path)])
     functions = [block.partition("\n") for block in listing.split("\n\n")]
     wide = {name for name, _, code in functions if "\tvfmadd" in code or "%zmm" in code}
-    assert wide or _library.simd_targets == ["baseline"]
+    assert wide or _native.simd_targets == ["baseline"]
     own_names = ("4avx2", "6avx512", "6TargetE1", "6TargetE2")
     assert not [name for name in wide if not any(own in name for own in own_names)]

@@ -19,7 +19,6 @@ from tf_flowops import (
     training,
     viz,
 )
-from tf_flowops._export import export_portable
 from tf_flowops.functional import (
     CorrelationPyramid,
     SparseKernel,
@@ -34,6 +33,7 @@ from tf_flowops.functional import (
     sparse_conv2d,
     spatial_correlation,
 )
+from tf_flowops.models import export_portable
 
 __version__ = "0.1.0"
 

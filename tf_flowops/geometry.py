@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
-from tf_flowops._fields import (
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import (
     Extent,
     as_flow,
     as_frames,

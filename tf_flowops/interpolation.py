@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
-from tf_flowops._fields import as_flow, as_frames, check_same_pixels
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import as_flow, as_frames, check_same_pixels
 from tf_flowops.functional import backward_warp, softsplat
 
 __all__ = ["interpolate", "photometric_metric"]

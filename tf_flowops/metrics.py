@@ -9,9 +9,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike, choice
-from tf_flowops._fields import labelled_difference, length, masked_mean
-from tf_flowops._registry import register
+from tf_flowops._core.arguments import TensorLike, choice
+from tf_flowops._core.fields import labelled_difference, length, masked_mean
+from tf_flowops._core.registry import register
 
 __all__ = [
     "EndPointError",

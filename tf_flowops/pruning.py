@@ -6,10 +6,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from tf_flowops._arguments import choice
-from tf_flowops.layers._sparse_conv import ALGORITHMS, SparseConv2D, check_sparsity
-from tf_flowops.models import FlowModel
-from tf_flowops.models._pruned_layers import places
+from tf_flowops._core.arguments import choice
+from tf_flowops.layers import ALGORITHMS, SparseConv2D, check_sparsity
+from tf_flowops.models import FlowModel, places
 
 __all__ = ["sparsify"]
 

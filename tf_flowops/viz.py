@@ -5,8 +5,8 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike, integer
-from tf_flowops._fields import known_flow, labelled_difference, length, pixel_grid
+from tf_flowops._core.arguments import TensorLike, integer
+from tf_flowops._core.fields import known_flow, labelled_difference, length, pixel_grid
 
 __all__ = ["error_legend", "error_to_image", "flow_legend", "flow_to_image", "largest_magnitude"]
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import tf_flowops
 from benchmarks.row import Row, converging_flow, noisy_flow, smooth_flow
-from tf_flowops._fields import pixel_grid
+from tf_flowops._core.fields import pixel_grid
 
 LOOKUPS, LEVELS = 12, 4
 SMALL, FULL_HD, TRAINING = (4, 46, 62, 256), (1, 136, 240, 256), (16, 40, 56, 128)

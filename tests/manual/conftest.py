@@ -14,7 +14,7 @@ from tensorflow.python.framework.config import disable_op_determinism
 from tests.models.helpers import shifted_pairs
 from tests.ops.harness import normal
 from tests.training import tiny
-from tf_flowops import _library, data, io, models
+from tf_flowops import _native, data, io, models
 from tf_flowops.cli import _train
 
 (FIRST, SECOND), FLOW, _ = (np.squeeze(part) for part in shifted_pairs(20, 24))
@@ -55,7 +55,7 @@ def workspace(tmp_path, monkeypatch):
     Path("FlyingChairs/FlyingChairs_train_val.txt").write_text("1\n2\n")
 
     # On a GPU Keras would compile every model, which takes longer than all the rest.
-    monkeypatch.setattr(_library, "supports_jit", lambda: False)
+    monkeypatch.setattr(_native, "supports_jit", lambda: False)
     monkeypatch.setattr(models, "load", _loading_the_default_once(models.load))
     monkeypatch.setattr(data.texture_bank, "__kwdefaults__", {"count": 4, "size": 16, "seed": 0})
     monkeypatch.setitem(data.Scenes.__init__.__kwdefaults__, "objects", 1)

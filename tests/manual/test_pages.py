@@ -78,7 +78,7 @@ def check_command(program, *arguments):
     else:
         assert program == "export", "a command that no test runs or checks"
         name = arguments[0].partition("=")[0]
-        sources = (ROOT / path for path in ("build_ops.py", "tf_flowops/_library.py"))
+        sources = (ROOT / path for path in ("build_ops.py", "tf_flowops/_native/__init__.py"))
         assert "FLOWOPS" not in name or any(f'"{name}"' in path.read_text() for path in sources)
 
 

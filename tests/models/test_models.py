@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
 from tests.training.tiny import Tiny
-from tf_flowops import _library, geometry, losses, metrics, models
-from tf_flowops.models._coarse_to_fine import hidden_layer
+from tf_flowops import _native, geometry, losses, metrics, models
+from tf_flowops.models.flownet._coarse_to_fine import hidden_layer
 
 ONE_OF_EACH = ["pwc", "flownetc", "raft-convex"]
 
@@ -122,7 +122,7 @@ def test_a_model_is_a_layer_of_a_functional_model():
 
 
 def test_xla_is_off_when_the_ops_lack_cuda(monkeypatch):
-    monkeypatch.setattr(_library, "supports_jit", lambda: False)
+    monkeypatch.setattr(_native, "supports_jit", lambda: False)
     assert not MAKERS["raft-small"]().supports_jit
 
 

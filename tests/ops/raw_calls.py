@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from tf_flowops._library import raw_ops
+from tf_flowops._native import raw_ops
 
 OPS = sorted(name.removeprefix("FlowOps") for name in dir(raw_ops) if name.startswith("FlowOps"))
 MOST_ELEMENTS, MOST_TAPS = 40_000, 1_000_000  # a valid call that is larger is passed over

@@ -19,7 +19,7 @@ from tests.ops.harness import (
     vectors,
     with_and_without_xla,
 )
-from tf_flowops import SparseKernel, _library, layers, reference
+from tf_flowops import SparseKernel, _native, layers, reference
 from tf_flowops.compat import escoin
 
 
@@ -387,7 +387,7 @@ def test_auto_prefers_hoppers_products_to_strict_float32(architecture, tf32, mon
     gpu = tf.DeviceSpec(device_type="GPU")
     monkeypatch.setattr(tf.DeviceSpec, "from_string", lambda _: gpu)
     monkeypatch.setattr(tf.config.experimental, "tensor_float_32_execution_enabled", lambda: tf32)
-    monkeypatch.setattr(_library, "cuda_architectures", (architecture,))
+    monkeypatch.setattr(_native, "cuda_architectures", (architecture,))
     assert layer._is_sparse() == (architecture == 90 and not tf32)
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from tf_flowops._arguments import choice
+from tf_flowops._core.arguments import choice
 from tf_flowops.data import Pair, layouts
 
 Labelled = Literal["chairs", "things", "sintel", "kitti", "middlebury", "list"]

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike, integer
-from tf_flowops._correlation_window import centred_window
-from tf_flowops.functional._correlation import correlate
+from tf_flowops._core.arguments import TensorLike, integer
+from tf_flowops._core.correlation_window import centred_window
+from tf_flowops.functional import correlate
 
 
 def padded_correlation(

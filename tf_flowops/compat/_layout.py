@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
+from tf_flowops._core.arguments import TensorLike
 
 
 def to_nhwc(name: str, value: TensorLike) -> tf.Tensor:

@@ -5,11 +5,11 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flowops import functional
-from tf_flowops._arguments import TensorLike, choice, positions
-from tf_flowops._registry import register
+from tf_flowops._core.arguments import TensorLike, choice, positions
+from tf_flowops._core.registry import register
 from tf_flowops.compat._flownet import padded_correlation
 from tf_flowops.compat._layout import to_nchw, to_nhwc
-from tf_flowops.layers._base import OpLayer
+from tf_flowops.layers import OpLayer
 
 
 def dense_image_warp(image: TensorLike, flow: TensorLike, name: str | None = None) -> tf.Tensor:

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tf_flowops import functional
-from tf_flowops._arguments import Spatial, TensorLike, integer, pair, sizes
+from tf_flowops._core.arguments import Spatial, TensorLike, integer, pair, sizes
 from tf_flowops.compat._layout import to_nchw, to_nhwc
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flowops import functional
-from tf_flowops._arguments import TensorLike
-from tf_flowops._registry import register
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.registry import register
 from tf_flowops.compat._layout import to_nchw, to_nhwc
-from tf_flowops.layers._base import FlowLayer
+from tf_flowops.layers import FlowLayer
 
 
 def prroi_pool2d(

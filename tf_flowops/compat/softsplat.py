@@ -4,12 +4,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike, choice
-from tf_flowops._registry import register
-from tf_flowops._splat_modes import MODES, MODES_WITH_METRIC
+from tf_flowops._core.arguments import TensorLike, choice
+from tf_flowops._core.registry import register
+from tf_flowops._core.splat_modes import MODES, MODES_WITH_METRIC
 from tf_flowops.compat._layout import to_nchw, to_nhwc
-from tf_flowops.functional._softsplat import splat
-from tf_flowops.layers._base import FlowLayer
+from tf_flowops.functional import splat
+from tf_flowops.layers import FlowLayer
 
 _LEGACY_MODES = dict(zip(("summation", "average", "linear", "softmax"), MODES, strict=True))
 _CURRENT_MODES = dict(zip(("sum", "avg", "linear", "soft"), MODES, strict=True))

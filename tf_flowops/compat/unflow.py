@@ -6,7 +6,7 @@ Images are [N, H, W, C], and flows [N, H, W, 2] as (dx, dy) in pixels.
 import tensorflow as tf
 
 from tf_flowops import functional
-from tf_flowops._arguments import TensorLike
+from tf_flowops._core.arguments import TensorLike
 from tf_flowops.compat._flownet import padded_correlation
 from tf_flowops.compat._layout import to_nchw, to_nhwc
 

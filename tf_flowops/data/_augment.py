@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
-from tf_flowops._fields import (
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import (
     as_frames,
     as_xy,
     check_same_pixels,

@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 
 from tf_flowops import io
-from tf_flowops.io._files import PathLike
-from tf_flowops.io._flow import FLOW_SPEC, VALID_SPEC
-from tf_flowops.io._images import FRAME_SPEC
-
-UNLABELLED_SPEC = ((FRAME_SPEC, FRAME_SPEC),)
-LABELLED_SPEC = (*UNLABELLED_SPEC, FLOW_SPEC, VALID_SPEC)
+from tf_flowops._core.files import PathLike
 
 
 @dataclasses.dataclass(frozen=True)

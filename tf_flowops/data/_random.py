@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
+from tf_flowops._core.arguments import TensorLike
 
 # Left to choose, XLA takes one algorithm on a CPU and another on a GPU.
 ALGORITHM = "philox"

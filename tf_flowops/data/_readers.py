@@ -12,10 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import io
-from tf_flowops._arguments import integer
+from tf_flowops._core.arguments import integer
+from tf_flowops._core.files import PathLike, read_in_graph
+from tf_flowops._core.specs import LABELLED_SPEC, UNLABELLED_SPEC
 from tf_flowops.data import layouts
-from tf_flowops.data._pairs import LABELLED_SPEC, UNLABELLED_SPEC, Pair
-from tf_flowops.io._files import PathLike, read_in_graph
+from tf_flowops.data._pairs import Pair
 
 
 def from_pairs(

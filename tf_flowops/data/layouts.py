@@ -8,11 +8,11 @@ import itertools
 import re
 from pathlib import Path
 
-from tf_flowops._arguments import choice, integer
+from tf_flowops._core.arguments import choice, integer
+from tf_flowops._core.files import PathLike
 from tf_flowops.data._lists import read_chairs_split, read_pair_list
 from tf_flowops.data._pairs import Pair
 from tf_flowops.io import IMAGE_EXTENSIONS
-from tf_flowops.io._files import PathLike
 
 __all__ = ["file_list", "flying_chairs", "flying_things", "frames", "kitti", "middlebury", "sintel"]
 

@@ -1,5 +1,6 @@
 """The ops as functions, each beside its gradient hook."""
 
+from tf_flowops._core.sparse_kernel import SparseKernel
 from tf_flowops.functional._convex_upsample import convex_upsample
 from tf_flowops.functional._correlation import correlation, spatial_correlation
 from tf_flowops.functional._downsample import downsample
@@ -8,8 +9,14 @@ from tf_flowops.functional._lookup import CorrelationPyramid
 from tf_flowops.functional._prroi_pool import prroi_pool
 from tf_flowops.functional._softsplat import softsplat
 from tf_flowops.functional._sparse_conv import sparse_conv2d
-from tf_flowops.functional._sparse_kernel import SparseKernel
 from tf_flowops.functional._warp import backward_warp, sample
+
+# isort: split
+# For the layers and `compat`, not for users.
+from tf_flowops.functional._correlation import correlate as correlate
+from tf_flowops.functional._lookup import build_pyramid as build_pyramid
+from tf_flowops.functional._lookup import look_up as look_up
+from tf_flowops.functional._softsplat import splat as splat
 
 __all__ = [
     "CorrelationPyramid",

@@ -3,9 +3,9 @@
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops._arguments import TensorLike, features, integer
-from tf_flowops._library import raw_ops
-from tf_flowops.functional._gradients import Gradients, keep_wanted, wanted
+from tf_flowops._core.arguments import TensorLike, features, integer
+from tf_flowops._core.gradients import Gradients, keep_wanted, wanted
+from tf_flowops._native import raw_ops
 
 
 def convex_upsample(flow: TensorLike, mask: TensorLike, factor: int = 8) -> tf.Tensor:

@@ -5,10 +5,10 @@ from functools import partial
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops._arguments import Spatial, TensorLike, features, same_type, sizes
-from tf_flowops._correlation_window import Window, centred_window, sampler_window
-from tf_flowops._library import raw_ops
-from tf_flowops.functional._gradients import Gradients, attributes, keep_wanted, wanted
+from tf_flowops._core.arguments import Spatial, TensorLike, features, same_type, sizes
+from tf_flowops._core.correlation_window import Window, centred_window, sampler_window
+from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
+from tf_flowops._native import raw_ops
 
 
 def correlation(

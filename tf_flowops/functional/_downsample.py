@@ -3,8 +3,8 @@
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops._arguments import TensorLike, features, integer
-from tf_flowops._library import raw_ops
+from tf_flowops._core.arguments import TensorLike, features, integer
+from tf_flowops._native import raw_ops
 
 
 def downsample(image: TensorLike, scale: int = 2) -> tf.Tensor:

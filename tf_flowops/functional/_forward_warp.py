@@ -5,8 +5,8 @@ from typing import NoReturn
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops._arguments import TensorLike, positions
-from tf_flowops._library import raw_ops
+from tf_flowops._core.arguments import TensorLike, positions
+from tf_flowops._native import raw_ops
 
 
 def forward_warp(flow: TensorLike, *refused: NoReturn) -> tf.Tensor:

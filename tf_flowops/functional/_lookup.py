@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops._arguments import Spatial, TensorLike, features, positions, same_type
-from tf_flowops._library import raw_ops
-from tf_flowops._lookup_options import checked_levels, checked_pool, checked_radius
-from tf_flowops.functional._gradients import Gradients, keep_wanted, wanted
+from tf_flowops._core.arguments import Spatial, TensorLike, features, positions, same_type
+from tf_flowops._core.gradients import Gradients, keep_wanted, wanted
+from tf_flowops._core.lookup_options import checked_levels, checked_pool, checked_radius
+from tf_flowops._native import raw_ops
 
 
 class CorrelationPyramid:

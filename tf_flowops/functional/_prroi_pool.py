@@ -3,11 +3,11 @@
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops import _arguments
-from tf_flowops._arguments import Spatial, TensorLike, positions
-from tf_flowops._library import raw_ops
-from tf_flowops._pool_options import pool_options
-from tf_flowops.functional._gradients import Gradients, attributes, keep_wanted, wanted
+from tf_flowops._core import arguments
+from tf_flowops._core.arguments import Spatial, TensorLike, positions
+from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
+from tf_flowops._core.pool_options import pool_options
+from tf_flowops._native import raw_ops
 
 
 def prroi_pool(
@@ -31,7 +31,7 @@ def prroi_pool(
     """
     bins, scale = pool_options(output_size, spatial_scale)
     return raw_ops.flow_ops_prroi_pool(
-        _arguments.features("features", features),
+        arguments.features("features", features),
         positions("rois", rois),
         output_size=bins,
         spatial_scale=scale,

@@ -3,10 +3,10 @@
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops._arguments import TensorLike, features, positions
-from tf_flowops._library import raw_ops
-from tf_flowops._splat_modes import MODES_WITH_METRIC, check_mode
-from tf_flowops.functional._gradients import Gradients, attributes, keep_wanted, wanted
+from tf_flowops._core.arguments import TensorLike, features, positions
+from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
+from tf_flowops._core.splat_modes import MODES_WITH_METRIC, check_mode
+from tf_flowops._native import raw_ops
 
 
 def softsplat(

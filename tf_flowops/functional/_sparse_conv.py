@@ -3,16 +3,16 @@
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops._arguments import Spatial, TensorLike, features, floats, integer
-from tf_flowops._convolution_window import Padding, Window, window
-from tf_flowops._library import raw_ops
-from tf_flowops.functional._gradients import Gradients, attributes, keep_wanted, wanted
-from tf_flowops.functional._sparse_kernel import (
+from tf_flowops._core.arguments import Spatial, TensorLike, features, floats, integer
+from tf_flowops._core.convolution_window import Padding, Window, window
+from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
+from tf_flowops._core.sparse_kernel import (
     KERNEL_ATTRIBUTES,
     SparseKernel,
     float32_values,
     structure,
 )
+from tf_flowops._native import raw_ops
 
 
 def sparse_conv2d(

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
-from tf_flowops._fields import known_flow
-from tf_flowops.io._files import (
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import known_flow
+from tf_flowops._core.files import (
     FileFormatError,
     PathLike,
     as_path,
@@ -21,10 +21,8 @@ from tf_flowops.io._files import (
     read_in_graph,
     write_atomically,
 )
+from tf_flowops._core.specs import FLOW_SPEC, VALID_SPEC
 from tf_flowops.io._images import decode_png
-
-FLOW_SPEC = tf.TensorSpec([None, None, 2], tf.float32)
-VALID_SPEC = tf.TensorSpec([None, None], tf.bool)
 
 _UNKNOWN = np.float32(1e10)
 _FLO_TAG = b"PIEH"

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
-from tf_flowops.extras import import_tool
-from tf_flowops.io._files import (
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.files import (
     FileFormatError,
     PathLike,
     as_path,
@@ -19,13 +18,14 @@ from tf_flowops.io._files import (
     read_in_graph,
     write_atomically,
 )
+from tf_flowops._core.specs import FRAME_SPEC
+from tf_flowops.extras import import_tool
 
 _NETPBM_EXTENSIONS = (".ppm", ".pgm")
 WRITABLE_EXTENSIONS = (".png", ".jpg", ".jpeg")
 IMAGE_EXTENSIONS = WRITABLE_EXTENSIONS + _NETPBM_EXTENSIONS
 """What `read_image` reads, in lower case and with the dot."""
 
-FRAME_SPEC = tf.TensorSpec([None, None, 3], tf.float32)
 
 _PNG_START = b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"
 # JPEG spends at least one bit on each 8x8 block, and its decoder paints missing ones grey.

@@ -11,6 +11,13 @@ from tf_flowops.layers._softsplat import Softsplat
 from tf_flowops.layers._sparse_conv import SparseConv2D
 from tf_flowops.layers._warp import BackwardWarp, Sample
 
+# isort: split
+# For the packages above, not for users.
+from tf_flowops.layers._base import FlowLayer as FlowLayer
+from tf_flowops.layers._base import OpLayer as OpLayer
+from tf_flowops.layers._sparse_conv import ALGORITHMS as ALGORITHMS
+from tf_flowops.layers._sparse_conv import check_sparsity as check_sparsity
+
 __all__ = [
     "BackwardWarp",
     "ConvexUpsample",

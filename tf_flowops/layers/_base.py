@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tf_flowops import _library
+from tf_flowops import _native
 
 
 class FlowLayer(keras.layers.Layer):
@@ -15,7 +15,7 @@ class FlowLayer(keras.layers.Layer):
     def __init__(self, options: dict[str, Any], **kwargs: Any) -> None:
         # Keras's own cast would round a flow of 200.4 to 200.
         super().__init__(**{**kwargs, "autocast": False})
-        self.supports_jit = _library.supports_jit()
+        self.supports_jit = _native.supports_jit()
         self.options = options
 
     def get_config(self) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from tf_flowops import functional
-from tf_flowops._arguments import Spatial
-from tf_flowops._registry import register
+from tf_flowops._core.arguments import Spatial
+from tf_flowops._core.registry import register
 from tf_flowops.layers._base import OpLayer
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops._arguments import Spatial
-from tf_flowops._registry import register
-from tf_flowops.functional._lookup import build_pyramid, look_up
+from tf_flowops._core.arguments import Spatial
+from tf_flowops._core.registry import register
+from tf_flowops.functional import build_pyramid, look_up
 from tf_flowops.layers._base import OpLayer
 
 

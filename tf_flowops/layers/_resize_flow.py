@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._arguments import Spatial, pair
-from tf_flowops._fields import Extent, as_flow, size_of
-from tf_flowops._registry import register
+from tf_flowops._core.arguments import Spatial, pair
+from tf_flowops._core.fields import Extent, as_flow, size_of
+from tf_flowops._core.registry import register
 from tf_flowops.geometry import resize_flow
 from tf_flowops.layers._base import OpLayer
 

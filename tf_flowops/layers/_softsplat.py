@@ -3,9 +3,9 @@
 from typing import Any
 
 from tf_flowops import functional
-from tf_flowops._arguments import choice
-from tf_flowops._registry import register
-from tf_flowops._splat_modes import MODES
+from tf_flowops._core.arguments import choice
+from tf_flowops._core.registry import register
+from tf_flowops._core.splat_modes import MODES
 from tf_flowops.layers._base import OpLayer
 
 

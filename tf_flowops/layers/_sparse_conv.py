@@ -9,13 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops import _library
-from tf_flowops._arguments import Spatial, TensorLike, choice, floats, integer, pair
-from tf_flowops._registry import register
+from tf_flowops import _native
+from tf_flowops._core.arguments import Spatial, TensorLike, choice, floats, integer, pair
+from tf_flowops._core.registry import register
+from tf_flowops._core.sparse_kernel import stored_part
 from tf_flowops.functional import SparseKernel, sparse_conv2d
-from tf_flowops.functional._sparse_kernel import stored_part
 from tf_flowops.layers._base import FlowLayer
-from tf_flowops.reference._sparse_conv import dense_kernel
+from tf_flowops.reference import dense_kernel
 
 ALGORITHMS = ("auto", "sparse", "dense")
 
@@ -236,13 +236,13 @@ class SparseConv2D(FlowLayer):
         density = self.values.shape[0] / math.prod(self.kernel_shape)
         if tf.DeviceSpec.from_string(self.values.value.device).device_type != "GPU":
             return density <= CPU_DENSITY
-        if not _library.cuda_architectures or self.compute_dtype in ("float16", "bfloat16"):
+        if not _native.cuda_architectures or self.compute_dtype in ("float16", "bfloat16"):
             return False
         tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-        if tf32 and max(_library.cuda_architectures) >= 80:
+        if tf32 and max(_native.cuda_architectures) >= 80:
             return False
         wide = self.groups == 1 and min(self.kernel_shape[2:]) >= HOPPER_WIDTH
-        return density <= GPU_DENSITY or (wide and _library.cuda_architectures == (90,))
+        return density <= GPU_DENSITY or (wide and _native.cuda_architectures == (90,))
 
     def _convolve_sparse(self, image: tf.Tensor) -> tf.Tensor:
         relu = self.activation is keras.activations.relu

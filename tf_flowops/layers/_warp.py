@@ -3,7 +3,7 @@
 from typing import Any
 
 from tf_flowops import functional
-from tf_flowops._registry import register
+from tf_flowops._core.registry import register
 from tf_flowops.layers._base import OpLayer
 
 

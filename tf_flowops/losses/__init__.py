@@ -24,6 +24,10 @@ from tf_flowops.losses._terms import (
 )
 from tf_flowops.losses._unsupervised import Unsupervised, unflow_terms
 
+# isort: split
+# For the models.
+from tf_flowops.losses._base import FlowLoss as FlowLoss
+
 __all__ = [
     "EndPoint",
     "MultiScale",

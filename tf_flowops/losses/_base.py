@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
-from tf_flowops._fields import as_flow
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import as_flow
 
 
 def as_predictions(predictions: TensorLike) -> list[tf.Tensor]:

@@ -4,9 +4,16 @@ from collections import abc
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
-from tf_flowops._fields import as_xy, known_flow, labelled_difference, length, masked_mean, size_of
-from tf_flowops._registry import register
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import (
+    as_xy,
+    known_flow,
+    labelled_difference,
+    length,
+    masked_mean,
+    size_of,
+)
+from tf_flowops._core.registry import register
 from tf_flowops.geometry import resize_flow, resize_sparse_flow
 from tf_flowops.losses._base import FlowLoss, as_predictions
 from tf_flowops.metrics import end_point_error

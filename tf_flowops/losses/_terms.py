@@ -7,8 +7,15 @@ Filters are written as slices, because a GPU rounds the inputs of a convolution 
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
-from tf_flowops._fields import as_flow, as_frames, check_same_pixels, luminance, pixel_grid, size_of
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import (
+    as_flow,
+    as_frames,
+    check_same_pixels,
+    luminance,
+    pixel_grid,
+    size_of,
+)
 from tf_flowops.geometry import compose
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
-from tf_flowops._fields import as_flow, as_frames, check_same_pixels, size_of
-from tf_flowops._registry import register
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import as_flow, as_frames, check_same_pixels, size_of
+from tf_flowops._core.registry import register
 from tf_flowops.functional import backward_warp, forward_warp
 from tf_flowops.geometry import in_frame, occluded_by_consistency, resize_image
 from tf_flowops.losses import _terms

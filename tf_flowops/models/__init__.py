@@ -2,9 +2,13 @@
 
 from tf_flowops.models._base import FlowModel
 from tf_flowops.models._estimate import estimate
-from tf_flowops.models._flownet import FlowNetC
 from tf_flowops.models._load import load
-from tf_flowops.models._pwc import PWCNet
-from tf_flowops.models._raft import RAFT
+from tf_flowops.models.flownet import FlowNetC, PWCNet
+from tf_flowops.models.raft import RAFT
+
+# isort: split
+# For `pruning` and the top level.
+from tf_flowops.models._export import export_portable as export_portable
+from tf_flowops.models._pruned_layers import places as places
 
 __all__ = ["RAFT", "FlowModel", "FlowNetC", "PWCNet", "estimate", "load"]

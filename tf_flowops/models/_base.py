@@ -5,10 +5,10 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 import tensorflow as tf
 
-from tf_flowops import _library, layers, losses, metrics, reference
-from tf_flowops._fields import known_flow, size_of
-from tf_flowops.layers._base import OpLayer
-from tf_flowops.losses._base import FlowLoss
+from tf_flowops import _native, layers, losses, metrics, reference
+from tf_flowops._core.fields import known_flow, size_of
+from tf_flowops.layers import OpLayer
+from tf_flowops.losses import FlowLoss
 from tf_flowops.models import _pruned_layers, _replicas
 from tf_flowops.models._framing import Framing, stack_frames
 
@@ -34,7 +34,7 @@ class FlowModel(keras.Model):
     def __init__(self, *, reference_ops: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
         self.reference_ops = reference_ops
-        self.supports_jit = reference_ops or _library.supports_jit()
+        self.supports_jit = reference_ops or _native.supports_jit()
         self.flow_sampler = layers.Sample(border="clamp", dtype="float32")
 
     def _flows(

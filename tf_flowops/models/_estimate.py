@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike
+from tf_flowops._core.arguments import TensorLike
 
 MAX_PIXELS = 2**26  # twice an 8K frame
 # Resampling and noise leave [0, 1] by a little. Frames in [0, 255] or [-1, 1] leave it by more.

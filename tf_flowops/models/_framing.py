@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops._arguments import sizes
-from tf_flowops._fields import Extent, as_frames, as_xy, pixel_grid
+from tf_flowops._core.arguments import sizes
+from tf_flowops._core.fields import Extent, as_frames, as_xy, pixel_grid
 
 
 def stack_frames(inputs: Any) -> tf.Tensor:

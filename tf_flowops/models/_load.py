@@ -5,9 +5,9 @@ from pathlib import Path
 
 import keras
 
+from tf_flowops._core.files import PathLike, as_path, extension
 from tf_flowops.io import FileFormatError
-from tf_flowops.io._files import PathLike, as_path, extension
-from tf_flowops.models._raft_checkpoint import read_pytorch, read_safetensors
+from tf_flowops.models.raft import read_pytorch, read_safetensors
 
 DEFAULT_PATH = Path(__file__).with_name("default.keras")
 

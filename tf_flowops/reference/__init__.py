@@ -10,6 +10,10 @@ from tf_flowops.reference._softsplat import softsplat
 from tf_flowops.reference._sparse_conv import sparse_conv2d
 from tf_flowops.reference._warp import backward_warp, sample
 
+# isort: split
+# For the layers, not for users.
+from tf_flowops.reference._sparse_conv import dense_kernel as dense_kernel
+
 __all__ = [
     "CorrelationPyramid",
     "backward_warp",

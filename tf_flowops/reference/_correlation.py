@@ -4,8 +4,8 @@ import itertools
 
 import tensorflow as tf
 
-from tf_flowops._arguments import Pair, Spatial, TensorLike, floats, sizes
-from tf_flowops._correlation_window import Window, centred_window, sampler_window
+from tf_flowops._core.arguments import Pair, Spatial, TensorLike, floats, sizes
+from tf_flowops._core.correlation_window import Window, centred_window, sampler_window
 from tf_flowops.reference._precision import widen
 
 

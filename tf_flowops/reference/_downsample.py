@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike, floats, integer, sizes
+from tf_flowops._core.arguments import TensorLike, floats, integer, sizes
 from tf_flowops.reference._precision import widen
 
 

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike, sizes
+from tf_flowops._core.arguments import TensorLike, sizes
 from tf_flowops.reference._precision import widen
 from tf_flowops.reference._warp import locate
 

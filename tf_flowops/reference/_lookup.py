@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops._arguments import Spatial, TensorLike, floats, positions, same_type, sizes
-from tf_flowops._lookup_options import checked_levels, checked_pool, checked_radius
+from tf_flowops._core.arguments import Spatial, TensorLike, floats, positions, same_type, sizes
+from tf_flowops._core.lookup_options import checked_levels, checked_pool, checked_radius
 from tf_flowops.reference._precision import widen
 from tf_flowops.reference._warp import locate
 

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from tf_flowops._arguments import Pair, Spatial, TensorLike, floats, positions, sizes
-from tf_flowops._pool_options import pool_options
+from tf_flowops._core.arguments import Pair, Spatial, TensorLike, floats, positions, sizes
+from tf_flowops._core.pool_options import pool_options
 from tf_flowops.reference._precision import widen
 
 

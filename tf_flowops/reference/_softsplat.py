@@ -4,8 +4,8 @@ import math
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike, floats, positions, sizes
-from tf_flowops._splat_modes import check_mode
+from tf_flowops._core.arguments import TensorLike, floats, positions, sizes
+from tf_flowops._core.splat_modes import check_mode
 from tf_flowops.reference._precision import widen
 from tf_flowops.reference._warp import locate
 

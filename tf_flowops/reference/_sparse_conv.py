@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from tf_flowops._arguments import Spatial, TensorLike, floats, integer, sizes
-from tf_flowops._convolution_window import Padding, window
-from tf_flowops.functional import SparseKernel
+from tf_flowops._core.arguments import Spatial, TensorLike, floats, integer, sizes
+from tf_flowops._core.convolution_window import Padding, window
+from tf_flowops._core.sparse_kernel import SparseKernel
 from tf_flowops.reference._precision import widen
 
 

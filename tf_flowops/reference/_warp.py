@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from tf_flowops._arguments import MAX_SIDE, TensorLike, choice, floats, positions, sizes
+from tf_flowops._core.arguments import MAX_SIDE, TensorLike, choice, floats, positions, sizes
 from tf_flowops.reference._precision import widen
 
 _FAR = 4.0 * MAX_SIDE

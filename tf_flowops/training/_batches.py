@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import data
-from tf_flowops.data._pairs import LABELLED_SPEC, UNLABELLED_SPEC
-from tf_flowops.io._files import read_in_graph
+from tf_flowops._core.files import read_in_graph
+from tf_flowops._core.specs import LABELLED_SPEC, UNLABELLED_SPEC
 from tf_flowops.training._recipe import Recipe
 
 Source: TypeAlias = data.Scenes | Sequence[data.Pair] | tf.data.Dataset

@@ -13,9 +13,9 @@ import safetensors.numpy
 import tensorflow as tf
 
 from tf_flowops import viz
+from tf_flowops._core.files import write_atomically
 from tf_flowops.extras import import_tool
 from tf_flowops.io import FileFormatError
-from tf_flowops.io._files import write_atomically
 
 COLUMNS = ("step", "seconds", "learning_rate", "loss", "epe", "validation_epe")
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tqdm import tqdm
 
 from tf_flowops import models
-from tf_flowops.io._files import PathLike
+from tf_flowops._core.files import PathLike
 from tf_flowops.training._batches import Batches, Source
 from tf_flowops.training._cluster import Cluster
 from tf_flowops.training._folder import RunFolder

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_flowops._registry import register
+from tf_flowops._core.registry import register
 
 # a x + b x^3 + c x^5, five times over, takes every singular value in (0.002, 1] to about 1.
 _POLYNOMIAL = (3.4445, -4.7750, 2.0315)

@@ -9,8 +9,8 @@ import keras
 import tensorflow as tf
 
 from tf_flowops import losses, models
-from tf_flowops._arguments import choice, integer, pair
-from tf_flowops._registry import register
+from tf_flowops._core.arguments import choice, integer, pair
+from tf_flowops._core.registry import register
 from tf_flowops.training._muon import Muon
 
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._fields import length, pixel_grid, size_of
+from tf_flowops._core.fields import length, pixel_grid, size_of
 from tf_flowops.data._generated.arithmetic import mix, once
 from tf_flowops.data._generated.layout import SCENE
 from tf_flowops.data._random import ALGORITHM, Draws

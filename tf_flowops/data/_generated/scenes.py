@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._arguments import Spatial, TensorLike, integer, pair
-from tf_flowops._fields import as_frames, length, pixel_grid
-from tf_flowops._library import supports_jit
+from tf_flowops._core.arguments import Spatial, TensorLike, integer, pair
+from tf_flowops._core.fields import as_frames, length, pixel_grid
+from tf_flowops._native import supports_jit
 from tf_flowops.data._generated import camera, shapes
 from tf_flowops.data._generated.arithmetic import mix, once
 from tf_flowops.data._generated.layout import SCENE, Layout, draw_layout

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._fields import pixel_grid
+from tf_flowops._core.fields import pixel_grid
 from tf_flowops.data._generated.arithmetic import mix, once, turn
 from tf_flowops.data._generated.layout import Layout
 from tf_flowops.data._random import Draws

@@ -1,6 +1,6 @@
 """The limits of a correlation pyramid's options, shared by the op, its layers and its twin."""
 
-from tf_flowops._arguments import Pair, Spatial, integer, pair
+from tf_flowops._core.arguments import Pair, Spatial, integer, pair
 
 
 def checked_levels(levels: int) -> int:

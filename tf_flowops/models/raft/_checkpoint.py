@@ -9,9 +9,9 @@ import safetensors.numpy
 
 from tf_flowops.extras import MissingExtraError
 from tf_flowops.io import FileFormatError
-from tf_flowops.models._raft import RAFT
-from tf_flowops.models._raft_encoder import Encoder, NormedConvolution
-from tf_flowops.models._raft_update import ConvolutionalGRU
+from tf_flowops.models.raft._encoder import Encoder, NormedConvolution
+from tf_flowops.models.raft._network import RAFT
+from tf_flowops.models.raft._update import ConvolutionalGRU
 
 # The authors scale the mask's logits in the network. We scale their weights, once.
 _MASK_SCALE = 0.25

@@ -7,9 +7,9 @@ import keras
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops._arguments import TensorLike, floats, integer
-from tf_flowops._library import raw_ops
-from tf_flowops.functional._gradients import Gradients, attributes
+from tf_flowops._core.arguments import TensorLike, floats, integer
+from tf_flowops._core.gradients import Gradients, attributes
+from tf_flowops._native import raw_ops
 
 KERNEL_ATTRIBUTES = ("kernel_size", "kernel_channels", "filters")
 MAX_KERNEL_SIZE = 256

@@ -1,6 +1,6 @@
 """The modes of splatting, and which of them take a metric."""
 
-from tf_flowops._arguments import choice
+from tf_flowops._core.arguments import choice
 
 MODES = ("sum", "average", "linear", "softmax")
 MODES_WITH_METRIC = ("linear", "softmax")

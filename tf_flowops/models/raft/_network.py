@@ -6,14 +6,14 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flowops import layers, losses, reference
-from tf_flowops._arguments import TensorLike, choice, integer
-from tf_flowops._fields import as_flow, as_xy, pixel_grid, size_of
-from tf_flowops._registry import register
+from tf_flowops._core.arguments import TensorLike, choice, integer
+from tf_flowops._core.fields import as_flow, as_xy, pixel_grid, size_of
+from tf_flowops._core.registry import register
 from tf_flowops.geometry import resize_flow
 from tf_flowops.models._base import FRAMES_SHAPE, FlowModel, Flows
 from tf_flowops.models._framing import Framing
-from tf_flowops.models._raft_encoder import Encoder
-from tf_flowops.models._raft_update import ConvolutionalGRU, MotionEncoder, flow_head, mask_head
+from tf_flowops.models.raft._encoder import Encoder
+from tf_flowops.models.raft._update import ConvolutionalGRU, MotionEncoder, flow_head, mask_head
 
 _FACTOR = 8
 _LEVELS = 4

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tf_flowops._arguments import Pair, Spatial, integer, pair
+from tf_flowops._core.arguments import Pair, Spatial, integer, pair
 
 MAX_KERNEL = 1024
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow.python.eager import record
 
 from tf_flowops import losses
-from tf_flowops._registry import register
+from tf_flowops._core.registry import register
 from tf_flowops.models._base import FlowModel, Flows
 from tf_flowops.models._blocks import built, convolution
 from tf_flowops.models._framing import Framing

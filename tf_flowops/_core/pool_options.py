@@ -3,7 +3,7 @@
 import math
 import numbers
 
-from tf_flowops._arguments import Pair, Spatial, pair
+from tf_flowops._core.arguments import Pair, Spatial, pair
 
 
 def pool_options(output_size: Spatial, spatial_scale: float) -> tuple[Pair, float]:

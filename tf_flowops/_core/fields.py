@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from tf_flowops._arguments import TensorLike, floats, positions
+from tf_flowops._core.arguments import TensorLike, floats, positions
 
 Extent: TypeAlias = Any
 """A height or width: an int where tracing knows it, and otherwise a scalar tensor."""

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_flowops import reference
-from tf_flowops._arguments import Pair, TensorLike
-from tf_flowops._correlation_window import Window
-from tf_flowops.functional import SparseKernel
+from tf_flowops._core.arguments import Pair, TensorLike
+from tf_flowops._core.correlation_window import Window
+from tf_flowops._core.sparse_kernel import SparseKernel
 from tf_flowops.reference._correlation import correlate
 from tf_flowops.reference._precision import widen
 from tf_flowops.reference._prroi_pool import pool

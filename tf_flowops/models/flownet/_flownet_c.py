@@ -5,10 +5,10 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flowops import layers
-from tf_flowops._registry import register
+from tf_flowops._core.registry import register
 from tf_flowops.models._base import FRAMES_SHAPE
 from tf_flowops.models._blocks import Block, Chain, join
-from tf_flowops.models._coarse_to_fine import (
+from tf_flowops.models.flownet._coarse_to_fine import (
     CoarseToFine,
     flow_head,
     hidden_layer,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tf_flowops._arguments import Pair, Spatial, choice, pair
+from tf_flowops._core.arguments import Pair, Spatial, choice, pair
 
 Padding = str | Spatial | Sequence[Sequence[int]]
 

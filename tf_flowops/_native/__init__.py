@@ -15,7 +15,7 @@ import tensorflow as tf
 
 
 def _import_build_script() -> ModuleType:
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     # A wheel carries the script inside the package; a checkout has it one level up.
     folder = package if (package / "build_ops.py").exists() else package.parent
     spec = importlib.util.spec_from_file_location("tf_flowops._build", folder / "build_ops.py")
@@ -76,14 +76,14 @@ class _RawOps:
 
 raw_ops = _RawOps()
 
-_native = ctypes.CDLL(str(path))
+_symbols = ctypes.CDLL(str(path))
 # The instruction sets that this processor can run, narrowest first. The last is in use.
-simd_targets: list[str] = list(_build.SIMD_TARGETS)[: _native.flowops_best_target() + 1]
+simd_targets: list[str] = list(_build.SIMD_TARGETS)[: _symbols.flowops_best_target() + 1]
 
 
 def use_simd_target(name: str) -> None:
     """Makes the CPU kernels use one of `simd_targets`, for tests and benchmarks."""
-    _native.flowops_use_target(simd_targets.index(name))
+    _symbols.flowops_use_target(simd_targets.index(name))
 
 
 def supports_jit() -> bool:

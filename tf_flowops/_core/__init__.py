@@ -1,0 +1,1 @@
+"""What several packages share: argument checks, fields, files and each op's options."""
