@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 # Lets several test processes share one GPU.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-pytest.register_assert_rewrite("tests.ops.harness")
+pytest.register_assert_rewrite("tests.support.harness")
 
 settings.register_profile(
     "seeded",
@@ -43,8 +43,8 @@ def pytest_configure(config):
         return
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # neither library has kernels for a real GPU
     import build_ops
-    from tests import sanitizers
-    from tests.emulator.build import EmulatorBuilder
+    from tests.support import sanitizers
+    from tests.support.emulator.build import EmulatorBuilder
 
     builder_class = EmulatorBuilder if emulate else build_ops.Builder
     arguments = map(config.getoption, ("--emulated-arch", "--find-races")) if emulate else [None]

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.external import external
+from tests.support.external import external
 from tf_flowops import data, io
 from tf_flowops.interpolation import interpolate
 

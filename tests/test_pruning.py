@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.ops.harness import assert_close, normal
+from tests.support.harness import assert_close, normal
 from tf_flowops import models
 from tf_flowops.layers import SparseConv2D
 from tf_flowops.pruning import sparsify

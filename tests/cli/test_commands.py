@@ -5,8 +5,8 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.external import external
 from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.support.external import external
 from tests.training import tiny
 from tf_flowops import interpolation, io, models, viz
 from tf_flowops.cli import main

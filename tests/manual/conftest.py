@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.python.framework.config import disable_op_determinism
 
 from tests.models.helpers import shifted_pairs
-from tests.ops.harness import normal
+from tests.support.harness import normal
 from tests.training import tiny
 from tf_flowops import _native, data, io, models
 from tf_flowops.cli import _train

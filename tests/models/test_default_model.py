@@ -1,6 +1,6 @@
 import pytest
 
-from tests.external import external
+from tests.support.external import external
 from tf_flowops import io, metrics, models
 from tf_flowops.models._load import DEFAULT_PATH
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.external import external
 from tests.models.helpers import full_precision  # noqa: F401
+from tests.support.external import external
 from tf_flowops import io, models
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_flowops
-from tests.ops.harness import normal
+from tests.support.harness import normal
 from tf_flowops import layers
 from tf_flowops.compat import addons, prroi, sampler, softsplat
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.ops.harness import assert_all_close
 from tests.stored.record import example_inputs, model_of_every_layer, public_interface
+from tests.support.harness import assert_all_close
 from tf_flowops import layers
 
 VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))

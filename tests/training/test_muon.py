@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.ops.harness import assert_close, normal
+from tests.support.harness import assert_close, normal
 from tf_flowops.training import Muon
 
 
