@@ -25,16 +25,17 @@ void FinishSums(const GpuCall& call, const Buffer& output, const float* sums);
 // The architecture that the current GPU's copy of our kernels was compiled for, such as 90.
 int CompiledArchitecture();
 
+// Lets a kernel take all the shared memory that a block can have on the current GPU. The limit is
+// the kernel's and not a launch's, so any smaller one could fail another thread's launch.
+void AllowMostSharedMemory(const void* kernel);
+
 // Launches on the op's stream and checks the launch. An empty grid does nothing.
 template <class... Parameters, class... Arguments>
 void Launch(const GpuCall& call, void (*kernel)(Parameters...), int64_t blocks, dim3 block,
             int shared_bytes, Arguments... arguments) {
   if (blocks == 0) return;
   if (blocks > kMaxElements) Refuse("the call needs ", blocks, " blocks, more than a GPU takes");
-  if (shared_bytes > 48 * 1024) {
-    CheckCuda(
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
-  }
+  if (shared_bytes > 48 * 1024) AllowMostSharedMemory(reinterpret_cast<const void*>(kernel));
   StartKernel(kernel, dim3(blocks), block, shared_bytes, static_cast<cudaStream_t>(call.stream),
               arguments...);
   CheckCuda(cudaGetLastError());

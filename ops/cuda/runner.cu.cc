@@ -1,5 +1,7 @@
 // Runs a plan's CUDA kernel, and defines the launch helpers that are not templates.
 #include <algorithm>
+#include <mutex>
+#include <set>
 
 #include "core/plan.h"
 #include "cuda/cuda.h"
@@ -49,6 +51,21 @@ int CompiledArchitecture() {
   cudaFuncAttributes attributes;
   CheckCuda(cudaFuncGetAttributes(&attributes, NarrowKernel<float>));
   return attributes.ptxVersion;
+}
+
+void AllowMostSharedMemory(const void* kernel) {
+  static std::mutex mutex;
+  static std::set<std::pair<int, const void*>> allowed;
+  int device, most;
+  CheckCuda(cudaGetDevice(&device));
+  const std::lock_guard lock(mutex);
+  if (allowed.count({device, kernel})) return;
+  cudaFuncAttributes attributes;
+  CheckCuda(cudaFuncGetAttributes(&attributes, kernel));
+  CheckCuda(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                 most - static_cast<int>(attributes.sharedSizeBytes)));
+  allowed.insert({device, kernel});
 }
 
 void RunOnGpu(const Plan& plan, const GpuCall& call) {

@@ -42,6 +42,7 @@ constexpr int kMaxSharedBytes = (EMULATED_ARCHITECTURE < 80 ? 64 : 99) * 1024;
 enum cudaError_t { cudaSuccess };
 enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 struct cudaFuncAttributes {
+  size_t sharedSizeBytes = 0;
   int ptxVersion = EMULATED_ARCHITECTURE;
 };
 using cudaStream_t = void*;
