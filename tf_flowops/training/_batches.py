@@ -10,6 +10,7 @@ import tensorflow as tf
 from tf_flowops import data
 from tf_flowops._core.files import read_in_graph
 from tf_flowops._core.specs import LABELLED_SPEC, UNLABELLED_SPEC
+from tf_flowops._native import supports_jit
 from tf_flowops.training._recipe import Recipe
 
 Source: TypeAlias = data.Scenes | Sequence[data.Pair] | tf.data.Dataset
@@ -71,7 +72,8 @@ class Batches:
         def draw() -> Any:
             return self._strategy.run(render, (counter.assign_add(1) - 1,))
 
-        return tf.function(draw, jit_compile=replicas == 1, autograph=False)
+        # One XLA program has one device, and without CUDA kernels the renderer needs the CPU.
+        return tf.function(draw, jit_compile=replicas == 1 and supports_jit(), autograph=False)
 
     def _dataset(self, step: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
         """Examples are numbered through the run, and each worker takes its part of every batch."""
