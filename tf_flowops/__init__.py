@@ -19,6 +19,7 @@ from tf_flowops import (
     training,
     viz,
 )
+from tf_flowops._native.xla import tune_xla
 from tf_flowops.functional import (
     CorrelationPyramid,
     SparseKernel,
@@ -64,5 +65,6 @@ __all__ = [
     "sparse_conv2d",
     "spatial_correlation",
     "training",
+    "tune_xla",
     "viz",
 ]

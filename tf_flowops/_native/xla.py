@@ -1,0 +1,170 @@
+"""XLA's settings for a GPU: quick compilation, CUDA graphs, and a cache on disk."""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import tensorflow as tf
+
+from tf_flowops import _native
+
+_CACHE_BYTES = 2 << 30
+_CACHE_FLAG = "tf_xla_persistent_cache_directory"
+_QUICK = {
+    "xla_gpu_experimental_enable_fusion_autotuner": "false",
+    "xla_gpu_enable_triton_gemm": "false",
+    # This takes cuDNN's first choice for each convolution, where XLA would time them all.
+    "xla_gpu_exclude_nondeterministic_ops": "true",
+}
+_CUDA_GRAPHS = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
+    "xla_gpu_graph_min_graph_size": "1",
+}
+
+_flags_lock = threading.RLock()
+_tuned = False
+
+
+def tune_xla() -> None:
+    """Makes XLA compile quickly for a GPU, use CUDA graphs, and keep its programs on disk.
+
+    It adds to `XLA_FLAGS` and `TF_XLA_FLAGS` the flags that this TensorFlow knows and that you
+    have not set. They hold for everything that the process compiles afterwards. TensorFlow opens
+    its cache only once, so the cache is used only if nothing has been compiled before the call.
+    Without a GPU it does nothing.
+    """
+    global _tuned
+    with _flags_lock:
+        if _tuned or not tf.config.get_visible_devices("GPU"):
+            return
+        _tuned = True
+        _add_flags("XLA_FLAGS", _known_flags())
+        _reread_xla_flags()
+        if folder := _cache_folder():
+            flags = {_CACHE_FLAG: str(folder), "tf_xla_persistent_cache_device_types": "GPU"}
+            _add_flags("TF_XLA_FLAGS", flags)
+            _reread_cache_flags()
+
+
+@contextlib.contextmanager
+def quick_compilation() -> Iterator[None]:
+    """Gives what is compiled inside the flags of `tune_xla`, and then puts the old ones back."""
+    with _flags_lock:
+        if _tuned or not tf.config.get_visible_devices("GPU"):
+            yield
+            return
+        before = os.environ.get("XLA_FLAGS")
+        _add_flags("XLA_FLAGS", _known_flags())
+        _reread_xla_flags()
+        try:
+            yield
+        finally:
+            os.environ.pop("XLA_FLAGS")
+            os.environ.update({} if before is None else {"XLA_FLAGS": before})
+            _reread_xla_flags()
+
+
+@functools.cache
+def suggest_tuning() -> None:
+    """Names `tune_xla` in one line, once, if it would help."""
+    if not _tuned and tf.config.get_visible_devices("GPU"):
+        print(
+            "tf_flowops: XLA may compile for minutes. Call tf_flowops.tune_xla() first to "
+            "shorten that.",
+            file=sys.stderr,
+        )
+
+
+def _known_flags() -> dict[str, str]:
+    """An unknown flag or value aborts the process, so TensorFlow's own header is asked."""
+    header = Path(tf.sysconfig.get_include(), "xla", "xla.pb.h").read_text()
+    wanted = _QUICK | (_CUDA_GRAPHS if "CommandBufferCmdType_CONVOLUTION" in header else {})
+    return {name: value for name, value in wanted.items() if f" clear_{name}()" in header}
+
+
+def _add_flags(variable: str, flags: dict[str, str]) -> None:
+    given = os.environ.get(variable, "").strip()
+    if given and not given.startswith("-"):  # it names a file, which then holds all the flags
+        return
+    taken = re.findall(r"--(\w+)", given)
+    added = [f"--{name}={_quoted(value)}" for name, value in flags.items() if name not in taken]
+    os.environ[variable] = " ".join([given, *added]).strip()
+
+
+def _quoted(value: str) -> str:
+    return (
+        value
+        if re.fullmatch(r"[\w,./-]+", value)
+        else '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
+    )
+
+
+def _cache_folder() -> Path | None:
+    """A folder for programs of this library, TensorFlow, cuDNN, GPU and flags."""
+    library = _native.path.stat()
+    identity = (
+        (str(_native.path), library.st_size, library.st_mtime_ns),
+        (tf.__version__, tf.version.GIT_VERSION, _cudnn_version()),
+        [
+            tf.config.experimental.get_device_details(g)
+            for g in tf.config.get_visible_devices("GPU")
+        ],
+        os.environ["XLA_FLAGS"],
+    )
+    try:
+        root = _native.cache_folder() / "xla"
+        folder = root / hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "writable").touch()  # XLA fails where it cannot store a program
+    except (OSError, ImportError) as error:
+        warnings.warn(f"tf_flowops cannot keep compiled programs: {error}", stacklevel=3)
+        return None
+    _drop_oldest(root)
+    return folder
+
+
+def _cudnn_version() -> int | None:
+    major = tf.sysconfig.get_build_info().get("cudnn_version")
+    with contextlib.suppress(OSError):
+        return ctypes.CDLL(f"libcudnn.so.{major}").cudnnGetVersion()
+    return None
+
+
+def _drop_oldest(root: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):  # another process is doing the same
+        total = 0
+        for file in sorted(root.glob("*/*.pb"), key=os.path.getmtime, reverse=True):
+            total += file.stat().st_size
+            if total > _CACHE_BYTES:
+                file.unlink()
+
+
+# TensorFlow reads both variables when it first lists its devices, which making a model does. Only
+# its C++ interface reads them again. These symbols are the same from 2.20 to 2.22.
+
+
+def _reread_xla_flags() -> None:
+    library = ctypes.CDLL("libtensorflow_cc.so.2")
+    library._ZN3xla15ResetFlagValuesEv()
+    library._ZN3xla28ParseDebugOptionFlagsFromEnvEb(True)
+
+
+def _reread_cache_flags() -> None:
+    library = ctypes.CDLL("libtensorflow_cc.so.2")
+    flags = (ctypes.c_void_p * 3)()  # an empty std::vector
+    library["_ZN10tensorflow33AppendMarkForCompilationPassFlagsEPSt6vectorIN3tsl4FlagESaIS2_EE"](
+        flags
+    )
+    variable = b"TF_XLA_FLAGS"
+    library[
+        "_ZN3xla33ParseFlagsFromEnvAndIgnoreUnknownESt17basic_string_viewIcSt11char_traitsIcEE"
+        "RKSt6vectorIN3tsl4FlagESaIS6_EEb"
+    ](ctypes.c_size_t(len(variable)), variable, flags, True)
