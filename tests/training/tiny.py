@@ -5,27 +5,23 @@ import numpy as np
 import tensorflow as tf
 
 from tests.models.helpers import shifted_pairs
-from tf_flowops import correlation, data, io, losses, models, training
-from tf_flowops.models._base import FRAMES_SHAPE, Flows
-from tf_flowops.models._blocks import built, convolution
+from tf_flowops import correlation, data, io, models, training
 
 
 @keras.saving.register_keras_serializable(package="tests")
 class Tiny(models.FlowModel):
-    _multiple = 1
-    _default_loss = losses.Sequence
-
     def __init__(self, **options):
         super().__init__(**options)
-        self.encoder = convolution(3, 4, use_bias=False, dtype=self.dtype_policy)
-        self.norm = built(keras.layers.BatchNormalization(), 4)
-        self.head = convolution(9, 2, dtype="float32")
-        self.build(FRAMES_SHAPE)
+        self.encoder = keras.layers.Conv2D(
+            4, 3, padding="same", use_bias=False, dtype=self.dtype_policy
+        )
+        self.norm = keras.layers.BatchNormalization()
+        self.head = keras.layers.Conv2D(2, 3, padding="same", dtype="float32")
+        self.build([(None, None, None, 3)] * 2)
 
-    def _flows(self, frames, framing, *, every, training):
-        features = self.norm(self.encoder(frames), training=training)
-        flow = self.head(correlation(*tf.split(features, 2), 1))
-        return Flows(flow, [flow])
+    def predictions(self, inputs, training=False):
+        features = self.norm(self.encoder(2 * tf.concat(inputs, 0) - 1), training=training)
+        return [self.head(correlation(*tf.split(features, 2), 1))]
 
 
 def write_pairs(folder, count=5):

@@ -62,7 +62,7 @@ path: Path = _found.path
 cache_folder = _build.cache_folder  # a function, since a prebuilt library needs no cache
 cuda_architectures: tuple[int, ...] = _found.cuda_architectures
 _native_ops = _load(path)
-# Only a portable export sets this, for its own thread and while it traces.
+# Only `models` sets this, to run the `reference` twins in one thread.
 ops_in_use: ContextVar[ModuleType] = ContextVar("ops_in_use", default=_native_ops)
 
 

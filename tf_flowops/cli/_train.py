@@ -20,9 +20,11 @@ _NETWORKS: dict[str, Callable[[], models.FlowModel]] = {
     "pwcnet": models.PWCNet,
     "flownetc": models.FlowNetC,
 }
+_DEFAULT_NETWORK = "raft-small-convex"
 Network = Literal["raft-small-convex", "raft-small", "raft", "pwcnet", "flownetc"]
 DataSet = Literal["generated", _data_sets.Labelled, "frames", "video"]
 
+_OWN = "the network's own"
 _HELD_OUT_SHARE = 20  # one pair in this many
 
 
@@ -35,7 +37,7 @@ def train(
         Path | None, typer.Argument(help="Its folder or file. For generated, your photographs.")
     ] = None,
     model: Annotated[
-        Network | None, typer.Option("--model", "-m", show_default="raft-small-convex")
+        Network | None, typer.Option("--model", "-m", show_default=_DEFAULT_NETWORK)
     ] = None,
     init: Annotated[
         str | None, typer.Option(help="Fine-tune this model instead, with batch norm frozen.")
@@ -45,12 +47,16 @@ def train(
         float | None, typer.Option(help="Stop with a checkpoint after this long.")
     ] = None,
     batch_size: Annotated[int, typer.Option(help="Over all devices.")] = Recipe.batch_size,
-    size: Annotated[tuple[int, int], typer.Option(help="Height and width.")] = Recipe.size,
-    iterations: Annotated[int | None, typer.Option(help="RAFT's, while it trains.")] = None,
-    optimizer: Literal["adamw", "muon"] = "adamw",
-    learning_rate: Annotated[float, typer.Option(help="At its peak.")] = Recipe.learning_rate,
+    size: Annotated[
+        tuple[int, int] | None, typer.Option(help="Height and width.", show_default=_OWN)
+    ] = None,
+    iterations: Annotated[int | None, typer.Option(help="The model's, while it trains.")] = None,
+    optimizer: Annotated[Literal["adamw", "muon"] | None, typer.Option(show_default=_OWN)] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(help="At its peak.", show_default=_OWN)
+    ] = None,
     warmup: Annotated[float, typer.Option(help="The share of steps before it.")] = Recipe.warmup,
-    weight_decay: float = Recipe.weight_decay,
+    weight_decay: Annotated[float | None, typer.Option(show_default=_OWN)] = None,
     clip_norm: float = Recipe.clip_norm,
     unsupervised: Annotated[
         bool, typer.Option("--unsupervised", help="Ignore labels, as for frames and video.")
@@ -99,12 +105,16 @@ def train(
         validation_pairs=validation_pairs,
     )
     strategy = training.default_strategy()
+    keras.utils.set_random_seed(seed)
+    network = models.load(init) if init else _NETWORKS[model or _DEFAULT_NETWORK]()
+    recipe = recipe.for_model(network)
+    assert recipe.size
 
     source: Any
     held_out: Any = validation and _data_sets.find_pairs(*validation)
     if path is None or data_set == "generated":
         textures = data.texture_bank(path or True)
-        source = data.Scenes(size, textures=textures, motion=motion, effects=effects)
+        source = data.Scenes(recipe.size, textures=textures, motion=motion, effects=effects)
         held_out = held_out or source
     elif data_set == "video":
         source = data.video(path, shuffle=True, seed=seed)
@@ -118,8 +128,6 @@ def train(
             # The last ones, since a clip's neighbouring pairs share their frames.
             source, held_out = source[:-count], source[-count:]
 
-    keras.utils.set_random_seed(seed)
-    network = models.load(init) if init else _NETWORKS[model or "raft-small-convex"]()
     reached = training.train(
         network,
         source,

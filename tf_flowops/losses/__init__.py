@@ -5,6 +5,7 @@ in pixels, and a mask is [N, H, W]. `predictions` is a list of flows that ends w
 Each spans the whole frame, at any resolution, and is measured in its own pixels.
 """
 
+from tf_flowops.losses._base import FlowLoss
 from tf_flowops.losses._prediction import Prediction
 from tf_flowops.losses._supervised import (
     EndPoint,
@@ -25,12 +26,9 @@ from tf_flowops.losses._terms import (
 )
 from tf_flowops.losses._unsupervised import Unsupervised, unflow_terms
 
-# isort: split
-# For the models.
-from tf_flowops.losses._base import FlowLoss as FlowLoss
-
 __all__ = [
     "EndPoint",
+    "FlowLoss",
     "MultiScale",
     "Prediction",
     "Sequence",

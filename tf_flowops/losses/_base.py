@@ -1,6 +1,6 @@
 """What the loss objects share."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
@@ -20,12 +20,22 @@ def as_predictions(predictions: TensorLike) -> list[tf.Tensor]:
 
 
 class FlowLoss(keras.losses.Loss):
-    """A float32 scalar, with the constructor's `options` as attributes and as its config.
+    """The base of a loss that sees every prediction: write `call(true, predictions, valid)`.
 
-    Like Keras's own losses it divides by the number of replicas, whose gradients are summed.
+    `call` returns a float32 scalar. Like Keras's own losses, the object divides that by the number
+    of replicas, whose gradients are summed.
+
+    Args:
+        name: as for any Keras loss.
+        options: become attributes, and are saved with the loss.
+
+    Attributes:
+        reads_uncertainty: whether `predictions` is a list of `Prediction`, and not of flows.
     """
 
-    def __init__(self, name: str | None, **options: Any) -> None:
+    reads_uncertainty: ClassVar[bool] = False
+
+    def __init__(self, name: str | None = None, **options: Any) -> None:
         super().__init__(name=name, dtype="float32")
         for option, value in options.items():
             setattr(self, option, value)

@@ -1,60 +1,77 @@
 """What all flow models share: how they are called, copied, saved and fitted."""
 
-from typing import Any, ClassVar, NamedTuple
+import inspect
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
-from tf_flowops import _native, layers, losses, metrics, reference
+from tf_flowops import _native, losses, metrics
 from tf_flowops._core.fields import known_flow, size_of
-from tf_flowops.layers import OpLayer
+from tf_flowops.geometry import resize_flow
 from tf_flowops.losses import FlowLoss
 from tf_flowops.models import _pruned_layers, _replicas
-from tf_flowops.models._framing import Framing, stack_frames
+from tf_flowops.models._framing import stack_frames
+from tf_flowops.models._twins import twins
 
 FRAMES_SHAPE = [(None, None, None, 3)] * 2
+_TRIAL_EXTENT = 256  # of the frames on which layers are built, where any size would do
 
 
-class Flows(NamedTuple):
-    final: tf.Tensor  # at the frames' size
-    predictions: list[tf.Tensor]
+def final_flow(outputs: Any, frames: tf.Tensor) -> tf.Tensor:
+    """A model's flow, or the last of its list of flows, as float32 at the size of `frames`."""
+    flow = tf.cast(outputs[-1] if isinstance(outputs, list | tuple) else outputs, tf.float32)
+    same_size = flow.shape[1:3].is_fully_defined() and flow.shape[1:3] == frames.shape[1:3]
+    return flow if same_size else resize_flow(flow, size_of(frames))
 
 
 class FlowModel(keras.Model):
     """Maps RGB frames `[first, second]`, [N, H, W, 3] in [0, 1], to float32 flow [N, H, W, 2].
 
+    A subclass makes its layers in its constructor, and writes `predictions`.
+
     Args:
         reference_ops: use `tf_flowops.reference` in place of the native ops. It is slower, and
             RAFT then holds the all-pairs volume.
+
+    Attributes:
+        default_loss: makes the loss that `compile` and `training.train` use unless given another.
+        default_recipe: the network's own `optimizer`, `learning_rate`, `weight_decay` and `size`,
+            for a `training.Recipe` that leaves them out.
     """
 
-    _multiple: ClassVar[int]  # frames are padded to a multiple of this
-    _default_loss: ClassVar[type[keras.Loss]]
+    default_loss: ClassVar[Any] = losses.Sequence
+    default_recipe: ClassVar[Mapping[str, Any]] = {}
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "FlowModel":
+        model = super().__new__(cls, *args, **kwargs)
+        # Keras saves a constructor's arguments by itself only where no base has a `get_config`.
+        arguments = {}
+        if cls.get_config is FlowModel.get_config:
+            names = list(inspect.signature(cls.__init__).parameters)[1:]
+            arguments = dict(zip(names, args, strict=False)) | kwargs
+        object.__setattr__(model, "_arguments", arguments)
+        return model
 
     def __init__(self, *, reference_ops: bool = False, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "autocast": False})
         self.reference_ops = reference_ops
         self.supports_jit = reference_ops or _native.supports_jit()
-        self.flow_sampler = layers.Sample(border="clamp", dtype="float32")
+        if reference_ops:
+            for method in ("call", "predictions"):
+                setattr(self, method, twins()(getattr(self, method)))
 
-    def _flows(
-        self, frames: tf.Tensor, framing: Framing, *, every: bool, training: bool, **options: Any
-    ) -> Flows:
-        """Runs the network on padded frames [2N, H, W, 3] in [-1, 1], the first frames first.
+    def predictions(self, inputs: Any, training: bool = False, **options: Any) -> list[Any]:
+        """The flow of every level or iteration for `[first, second]`, ending with the final one.
 
-        Without `every`, only the final flow is wanted.
+        Each spans the whole frame, and is measured in its own pixels. A model that knows its
+        uncertainty takes `uncertainty=True`, and then returns a list of `losses.Prediction`.
         """
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define predictions")
 
-    def call(self, inputs: Any, training: bool = False) -> tf.Tensor:
-        return self._run(inputs, every=False, training=training).final
-
-    def predictions(self, inputs: Any, training: bool = False, **options: Any) -> list[tf.Tensor]:
-        """The flow of every level or iteration, ending with the final one.
-
-        Each spans the whole frame, and is measured in its own pixels.
-        """
-        return self._run(inputs, every=True, training=training, **options).predictions
+    def call(self, inputs: Any, training: bool = False, **options: Any) -> tf.Tensor:
+        return final_flow(self.predictions(inputs, training=training, **options), inputs[0])
 
     def clone(self, **changes: Any) -> "FlowModel":
         """An uncompiled copy with the same weights, and with `changes` to its arguments.
@@ -76,6 +93,7 @@ class FlowModel(keras.Model):
     def get_config(self) -> dict[str, Any]:
         pruned = _pruned_layers.describe(self)
         return {
+            **self._arguments,
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
@@ -84,8 +102,10 @@ class FlowModel(keras.Model):
         }
 
     def build(self, input_shape: Any) -> None:
-        """The constructor has made the weights, so `export` need not wait for a first call."""
-        self._called = True
+        """Makes the layers' weights by tracing `predictions`."""
+        shape = [1, *(extent or _TRIAL_EXTENT for extent in input_shape[0][1:3]), 3]
+        trial = tf.function(lambda x: self.predictions([x, x], training=True), autograph=False)
+        trial.get_concrete_function(tf.TensorSpec(shape))
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
         return (*input_shape[0][:3], 2)
@@ -93,29 +113,13 @@ class FlowModel(keras.Model):
     def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> keras.KerasTensor:
         return keras.KerasTensor(self.compute_output_shape([inputs[0].shape]), "float32")
 
-    def _run(self, inputs: Any, **options: Any) -> Flows:
-        frames = stack_frames(inputs)
-        framing = Framing(size_of(frames), self._multiple)
-        frames = tf.cast(2 * framing.pad(frames) - 1, self.compute_dtype)
-        return self._flows(frames, framing, **options)
-
-    def _op(self, layer: OpLayer, *tensors: tf.Tensor) -> tf.Tensor:
-        if self.reference_ops:
-            return getattr(reference, type(layer).function.__name__)(*tensors, **layer.options)
-        return layer(list(tensors))
-
-    def _sample_flow(self, flow: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        """Reads every flow of a batch at the same positions [H, W, 2]."""
-        positions = tf.tile(positions[None], [tf.shape(flow)[0], 1, 1, 1])
-        return self._op(self.flow_sampler, flow, positions)
-
     def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
         """As Keras's, but the loss defaults to the paper's, and every metric gets the mask.
 
         `Sequence`, `MultiScale` and `Unsupervised` judge all predictions, and any other loss the
         final flow. Labelled data is scored by `EndPointError` unless `metrics` names others.
         """
-        loss = self._default_loss() if loss is None else loss
+        loss = type(self).default_loss() if loss is None else loss
         given = [kwargs.pop(name, None) for name in ("metrics", "weighted_metrics")]
         if all(group is None for group in given):
             given = [[metrics.EndPointError()]]
@@ -174,20 +178,33 @@ class FlowModel(keras.Model):
     def _supervised_loss(
         self, frames: Any, true: tf.Tensor, valid: tf.Tensor, training: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        ours = isinstance(self.loss, FlowLoss)
-        every = ours and not isinstance(self.loss, losses.EndPoint)
-        flow, predictions = self._run(frames, every=every, training=training)
-        if not ours:
+        if not isinstance(self.loss, FlowLoss):
+            flow = self(frames, training=training)
             return flow, self.compute_loss(frames, true, flow, valid, training)
-        loss = self.loss(true, predictions if every else flow, valid)
-        return flow, loss * _replicas.relative_share(valid) + self._penalties()
+        if isinstance(self.loss, losses.EndPoint):
+            last = predictions = self(frames, training=training)
+        elif self.loss.reads_uncertainty:
+            predictions = self._with_uncertainty(frames, training)
+            last = predictions[-1].flow
+        else:
+            last = predictions = self.predictions(frames, training=training)
+        loss = self.loss(true, predictions, valid) * _replicas.relative_share(valid)
+        return final_flow(last, frames[0]), loss + self._penalties()
+
+    def _with_uncertainty(self, frames: Any, training: bool) -> list[losses.Prediction]:
+        if "uncertainty" not in inspect.signature(self.predictions).parameters:
+            raise ValueError(
+                f"{type(self.loss).__name__} reads the uncertainty, but {type(self).__name__} has "
+                "none: its predictions take no `uncertainty` argument"
+            )
+        return self.predictions(frames, training=training, uncertainty=True)
 
     def _unsupervised_loss(self, frames: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         both_ways = [stack_frames(frames), stack_frames(frames[::-1])]
-        flows, predictions = self._run(both_ways, every=True, training=training)
+        predictions = self.predictions(both_ways, training=training)
         forward, backward = zip(*(tf.split(flow, 2) for flow in predictions), strict=True)
         loss = self.loss(frames, (forward, backward))
-        return tf.split(flows, 2)[0], loss + self._penalties()
+        return final_flow(forward, frames[0]), loss + self._penalties()
 
     def _penalties(self) -> tf.Tensor | float:
         """What the layers' regularisers add."""
@@ -208,3 +225,10 @@ class FlowModel(keras.Model):
 
     def _mean_loss(self) -> keras.Metric:
         return next(metric for metric in self.metrics if metric.name == "loss")
+
+
+class BuiltModel(FlowModel):
+    """A flow model whose constructor makes every weight, and ends with `build(FRAMES_SHAPE)`."""
+
+    def build(self, input_shape: Any) -> None:
+        self._called = True  # so that `export` need not wait for a first call

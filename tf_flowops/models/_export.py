@@ -8,10 +8,9 @@ import keras
 import tensorflow as tf
 from tensorflow.python.saved_model.save_context import save_context
 
-from tf_flowops import _native
 from tf_flowops._core.files import PathLike, as_path
 from tf_flowops.models._base import FRAMES_SHAPE, FlowModel
-from tf_flowops.reference import raw_ops
+from tf_flowops.models._twins import twins
 
 
 def export_portable(
@@ -71,12 +70,8 @@ def _twins() -> Iterator[None]:
     # A tf.function keeps separate traces for each variable policy. This rare one, with which
     # nothing is written, stops a function inside the model from mixing native and portable traces.
     apart = tf.saved_model.SaveOptions(experimental_variable_policy="save_variable_devices")
-    token = _native.ops_in_use.set(raw_ops)
-    try:
-        with save_context(apart):
-            yield
-    finally:
-        _native.ops_in_use.reset(token)
+    with twins(), save_context(apart):
+        yield
 
 
 def _native_ops(graph: tf.Graph) -> set[str]:

@@ -26,7 +26,7 @@ class Batches:
                 f"between {strategy.num_replicas_in_sync} devices"
             )
         self._specs = UNLABELLED_SPEC if recipe.unsupervised else LABELLED_SPEC
-        self._size = source.size if isinstance(source, data.Scenes) else recipe.size
+        self._size: Any = source.size if isinstance(source, data.Scenes) else recipe.size
         self._unreadable: Exception | None = None
         if isinstance(source, Sequence):
             if not source:

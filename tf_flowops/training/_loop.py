@@ -60,7 +60,7 @@ def train(
         model,
         source,
         RunFolder(Path(folder), tensorboard),
-        recipe or Recipe(),
+        (recipe or Recipe()).for_model(model),
         validation,
         strategy or tf.distribute.get_strategy(),
     )

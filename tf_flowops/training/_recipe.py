@@ -15,6 +15,7 @@ from tf_flowops.training._muon import Muon
 
 _POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 _OPTIMIZERS = {"adamw": keras.optimizers.AdamW, "muon": Muon}
+_USUAL = {"size": (320, 448), "optimizer": "adamw", "learning_rate": 4e-4, "weight_decay": 1e-4}
 
 
 @register
@@ -40,6 +41,9 @@ class OneCycle(keras.optimizers.schedules.LearningRateSchedule):
 class Recipe:
     """How to train.
 
+    Where `size`, `optimizer`, `learning_rate` or `weight_decay` is None, the network's
+    `default_recipe` decides, or else it is (320, 448), "adamw", 4e-4 and 1e-4.
+
     Attributes:
         steps: the length of the whole run, resumed parts included.
         batch_size: pairs per step, over all devices.
@@ -47,7 +51,7 @@ class Recipe:
         optimizer: "adamw", as in the papers, or "muon", which gets further in a short run.
         learning_rate, warmup: `OneCycle`'s peak, and the share of the steps that leads up to it.
         weight_decay, clip_norm: the optimizer's decay, and the limit on the norm of all gradients.
-        iterations: RAFT's iterations in training. Saved models keep their own number.
+        iterations: the model's iterations in training. Saved models keep their own number.
         unsupervised: ignore any labels, and use UnFlow's loss with its occlusion check.
         loss: in place of that loss, or of the model's default.
         augmentation: options of `data.Augmentation`.
@@ -61,11 +65,11 @@ class Recipe:
 
     steps: int = 100_000
     batch_size: int = 8
-    size: tuple[int, int] = (320, 448)
-    optimizer: str = "adamw"
-    learning_rate: float = 4e-4
+    size: tuple[int, int] | None = None
+    optimizer: str | None = None
+    learning_rate: float | None = None
     warmup: float = 0.05
-    weight_decay: float = 1e-4
+    weight_decay: float | None = None
     clip_norm: float = 1.0
     iterations: int | None = None
     unsupervised: bool = False
@@ -80,38 +84,51 @@ class Recipe:
 
     def __post_init__(self) -> None:
         self.schedule()
-        choice("optimizer", self.optimizer, list(_OPTIMIZERS))
-        pair("size", self.size, 8, 8192)
+        choice("optimizer", self._setting("optimizer"), list(_OPTIMIZERS))
+        pair("size", self._setting("size"), 8, 8192)
         integer("batch_size", self.batch_size, 1, 65536)
         integer("seed", self.seed, 0, 2**31 - 1)
         integer("checkpoint_every", self.checkpoint_every, 1, 10**9)
         integer("validation_pairs", self.validation_pairs, 1, 4096)
         if self.precision is not None:
             choice("precision", self.precision, list(_POLICIES))
-        if not (0 <= self.weight_decay < math.inf and 0 < self.clip_norm < math.inf):
+        if not (0 <= self._setting("weight_decay") < math.inf and 0 < self.clip_norm < math.inf):
             raise ValueError(
                 "weight_decay must be at least 0 and clip_norm positive, "
                 f"got {self.weight_decay} and {self.clip_norm}"
             )
 
+    def _setting(self, name: str, defaults: Mapping[str, Any] = _USUAL) -> Any:
+        return defaults[name] if getattr(self, name) is None else getattr(self, name)
+
+    def for_model(self, model: keras.Model) -> "Recipe":
+        """This recipe, with the network's own defaults for what it leaves out."""
+        defaults = _USUAL | dict(getattr(model, "default_recipe", {}))
+        if self.optimizer not in (None, defaults["optimizer"]):
+            # The network's rate and decay were chosen for its own optimizer.
+            defaults = _USUAL | {"size": defaults["size"]}
+        settings = {name: self._setting(name, defaults) for name in defaults}
+        return dataclasses.replace(self, **settings)
+
     def schedule(self) -> OneCycle:
         """The learning rate at each step."""
-        return OneCycle(self.learning_rate, self.steps, self.warmup)
+        return OneCycle(self._setting("learning_rate"), self.steps, self.warmup)
 
     def compiled(self, model: models.FlowModel) -> models.FlowModel:
         """A copy of `model` that is compiled in this way, with its optimizer built."""
         changes: dict[str, Any] = {"dtype": _POLICIES[self.precision or _best_precision()]}
         if self.iterations is not None:
-            if not isinstance(model, models.RAFT):
-                raise ValueError(f"only RAFT has iterations, not {type(model).__name__}")
+            if "iterations" not in model.get_config():
+                raise ValueError(f"{type(model).__name__} has no iterations")
             changes["iterations"] = self.iterations
         copy = model.clone(**changes)
         for layer in copy._flatten_layers():
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.trainable &= not self.freeze_batch_norm
                 layer.synchronized = tf.distribute.has_strategy()
-        optimizer = _OPTIMIZERS[self.optimizer](
-            self.schedule(), self.weight_decay, epsilon=1e-8, global_clipnorm=self.clip_norm
+        whole = self.for_model(model)
+        optimizer = _OPTIMIZERS[whole._setting("optimizer")](
+            whole.schedule(), whole.weight_decay, epsilon=1e-8, global_clipnorm=self.clip_norm
         )
         loss = self.loss or (_unflow_loss() if self.unsupervised else None)
         copy.compile(optimizer, loss, jit_compile="auto" if self.xla is None else self.xla)

@@ -8,9 +8,9 @@ from tensorflow.python.eager import record
 
 from tf_flowops import losses
 from tf_flowops._core.registry import register
-from tf_flowops.models._base import FlowModel, Flows
 from tf_flowops.models._blocks import built, convolution
 from tf_flowops.models._framing import Framing
+from tf_flowops.models._padded import PaddedModel
 
 LEVELS = (6, 5, 4, 3, 2)  # level l has 1/2^l of the frames' size
 UNIT = 20.0  # every level predicts full-resolution pixels divided by this
@@ -46,24 +46,27 @@ def up_layer(channels: int, filters: int, **options: Any) -> keras.layers.Layer:
     return built(layer, channels)
 
 
-class CoarseToFine(FlowModel):
+class CoarseToFine(PaddedModel):
     _multiple = 2 ** LEVELS[0]
-    _default_loss = losses.MultiScale
+    default_loss = losses.MultiScale
 
     def _levels(self, frames: tf.Tensor) -> list[tf.Tensor]:
         """The padded frames' flow at each of `LEVELS`, in `UNIT`s."""
         raise NotImplementedError
 
-    def _flows(self, frames: tf.Tensor, framing: Framing, *, every: bool, training: bool) -> Flows:  # type: ignore[override]
-        flows = dict(zip(LEVELS, self._levels(frames), strict=True))
+    def call(self, inputs: Any, training: bool = False) -> tf.Tensor:  # type: ignore[override]
+        frames, framing = self._padded(inputs)
+        return self._span_frame(self._levels(frames)[-1], LEVELS[-1], 1, framing)
 
-        def span_frame(level: int, shrink: int) -> tf.Tensor:
-            height, width = (-(-extent // shrink) for extent in framing.size)
-            flow = flows[level]
-            if not (framing.is_exact and shrink == 2**level):
-                positions = (framing.positions((height, width)) + 0.5) / 2**level - 0.5
-                flow = self._sample_flow(flow, positions)
-            return flow * (UNIT / framing.pixel_size((height, width)))
+    def predictions(self, inputs: Any, training: bool = False) -> list[tf.Tensor]:  # type: ignore[override]
+        frames, framing = self._padded(inputs)
+        levels = zip(LEVELS, self._levels(frames), strict=True)
+        return [self._span_frame(flow, level, 2**level, framing) for level, flow in levels]
 
-        predictions = [span_frame(level, 2**level) for level in LEVELS if every]
-        return Flows(span_frame(LEVELS[-1], 1), predictions)
+    def _span_frame(self, flow: tf.Tensor, level: int, shrink: int, framing: Framing) -> tf.Tensor:
+        """A level's flow over the unpadded frame, at 1/`shrink` of its size and in those pixels."""
+        height, width = (-(-extent // shrink) for extent in framing.size)
+        if not (framing.is_exact and shrink == 2**level):
+            positions = (framing.positions((height, width)) + 0.5) / 2**level - 0.5
+            flow = self._sample_flow(flow, positions)
+        return flow * (UNIT / framing.pixel_size((height, width)))

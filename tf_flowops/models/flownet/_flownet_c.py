@@ -67,7 +67,7 @@ class FlowNetC(CoarseToFine):
     def _levels(self, frames: tf.Tensor) -> list[tf.Tensor]:
         early = self.early_stem(frames)
         first, second = tf.split(self.late_stem(early), 2)
-        match = join(self._op(self.correlation, first, second), self.bypass(first))
+        match = join(self.correlation([first, second]), self.bypass(first))
         skipped = [tf.split(early, 2)[0], self.fusion(match)]
         for stage in self.encoder:
             skipped.append(stage(skipped[-1]))

@@ -90,7 +90,7 @@ class PWCNet(CoarseToFine):
             first, second = tf.split(pyramid[level], 2)
             coarse = flow_up(flows[-1])
             shift = coarse * (UNIT / 2**level)
-            warped = self._op(self.feature_warp, second, shift)
+            warped = self.feature_warp([second, shift])
             warped *= tf.cast(in_frame(shift)[..., None], warped.dtype)
             state, flow = decoder(join(self._cost(first, warped), first, coarse, feature_up(state)))
             flows.append(flow)
@@ -98,4 +98,4 @@ class PWCNet(CoarseToFine):
         return flows
 
     def _cost(self, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-        return leaky_relu(self._op(self.correlation, first, second))
+        return leaky_relu(self.correlation([first, second]))

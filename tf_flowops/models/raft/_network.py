@@ -5,13 +5,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops import layers, losses, reference
+from tf_flowops import layers, reference
 from tf_flowops._core.arguments import TensorLike, choice, integer
 from tf_flowops._core.fields import as_flow, as_xy, pixel_grid, size_of
 from tf_flowops._core.registry import register
 from tf_flowops.geometry import resize_flow
-from tf_flowops.models._base import FRAMES_SHAPE, FlowModel, Flows
+from tf_flowops.models._base import FRAMES_SHAPE
 from tf_flowops.models._framing import Framing
+from tf_flowops.models._padded import PaddedModel
 from tf_flowops.models.raft._encoder import Encoder
 from tf_flowops.models.raft._update import ConvolutionalGRU, MotionEncoder, flow_head, mask_head
 
@@ -21,7 +22,7 @@ _MOST_ITERATIONS = 1000
 
 
 @register
-class RAFT(FlowModel):
+class RAFT(PaddedModel):
     """RAFT (Teed and Deng, 2020), on a lookup whose memory grows in step with the pixels.
 
     Args:
@@ -32,7 +33,6 @@ class RAFT(FlowModel):
     """
 
     _multiple = _FACTOR
-    _default_loss = losses.Sequence
 
     def __init__(
         self, size: str = "full", *, convex: bool | None = None, iterations: int = 12, **kwargs: Any
@@ -76,27 +76,34 @@ class RAFT(FlowModel):
         `initial_flow` is a first guess [N, h, w, 2] that spans the frame and is measured in its
         own pixels, such as the previous result.
         """
-        options = {"iterations": iterations, "initial_flow": initial_flow}
-        return self._run(inputs, every=False, training=training, **options).final
+        return self._flows(inputs, iterations, initial_flow, training, every=False)[-1]
 
-    def _flows(  # type: ignore[override]
+    def predictions(  # type: ignore[override]
         self,
-        frames: tf.Tensor,
-        framing: Framing,
+        inputs: Any,
+        training: bool = False,
         *,
-        every: bool,
-        training: bool,
         iterations: int | None = None,
         initial_flow: TensorLike | None = None,
-    ) -> Flows:
+    ) -> list[tf.Tensor]:
+        return self._flows(inputs, iterations, initial_flow, training, every=True)
+
+    def _flows(
+        self,
+        inputs: Any,
+        iterations: int | None,
+        initial_flow: TensorLike | None,
+        training: bool,
+        every: bool,
+    ) -> list[tf.Tensor]:
+        frames, framing = self._padded(inputs)
         iterations = self.iterations if iterations is None else iterations
         iterations = integer("iterations", iterations, 1, _MOST_ITERATIONS)
         start = None if initial_flow is None else _coarse(initial_flow, frames, framing)
         states = self._refine(frames, start, iterations, every, training)
         # All iterations are upsampled as one batch, which is less to compile and to launch.
         flow, hidden = (tf.concat(parts, 0) for parts in zip(*states, strict=True))
-        flows = tf.split(self._upsample(flow, hidden, framing), len(states))
-        return Flows(flows[-1], flows)
+        return tf.split(self._upsample(flow, hidden, framing), len(states))
 
     def _refine(
         self,
@@ -133,7 +140,7 @@ class RAFT(FlowModel):
 
     def _upsample(self, flow: tf.Tensor, hidden: tf.Tensor, framing: Framing) -> tf.Tensor:
         if self.convex:
-            return framing.crop(self._op(self.convex_upsample, flow, self.convex_mask(hidden)))
+            return framing.crop(self.convex_upsample([flow, self.convex_mask(hidden)]))
         corners_aligned = (as_xy(size_of(flow)) - 1) / (as_xy(framing.padded_size) - 1)
         return self._sample_flow(_FACTOR * flow, framing.positions(framing.size) * corners_aligned)
 
