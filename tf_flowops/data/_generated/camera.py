@@ -1,4 +1,4 @@
-"""What a real camera adds to frames [N, 2, H, W, 3]: blur, changing light, haze and noise."""
+"""What a real camera adds to frames [N, 2, H, W, 3]: blur, veils, changing light and noise."""
 
 import numpy as np
 import tensorflow as tf
@@ -11,9 +11,10 @@ from tf_flowops.functional import sample
 
 _EACH_FRAME = (2, 1, 1, 1)
 _TAPS = 8
+_PARTS = 3  # A first pass draws one part of a streak, and a second repeats it.
 # With fewer taps than one in two pixels, a streak would fall apart into copies.
-LONGEST_STREAK = 2.0 * _TAPS
-_TIMES = np.linspace(-0.5, 0.5, _TAPS, dtype=np.float32)[:, None, None, None]
+LONGEST_STREAK = 2.0 * _TAPS * _PARTS
+_VEIL_CELL = 16
 # Opposite times have opposite points, so that blur never shifts the picture.
 _DISC = np.array([[1, 0], [0, -1], [-0.4, 0.4], [0.4, 0.4]], np.float32)[:, None, None]
 _DISC = np.concatenate([_DISC, -_DISC[::-1]])
@@ -25,14 +26,46 @@ def blur(frames: tf.Tensor, streak: tf.Tensor, defocus: tf.Tensor) -> tf.Tensor:
     images, streak, defocus = (
         tf.reshape(part, [-1, *part.shape[2:]]) for part in (frames, streak, defocus[..., None])
     )
-    coords = pixel_grid(*size_of(frames)) + _TIMES * streak[:, None] + _DISC * defocus[:, None]
-    return tf.reshape(tf.reduce_mean(sample(images, coords, border="clamp"), 1), frames.shape)
+    for offsets in (
+        _times(_TAPS) / _PARTS * streak[:, None] + _DISC * defocus[:, None],
+        _times(_PARTS) * streak[:, None],
+    ):
+        coords = pixel_grid(*size_of(frames)) + offsets
+        images = tf.reduce_mean(sample(images, coords, border="clamp"), 1)
+    return tf.reshape(images, frames.shape)
+
+
+def _times(count: int) -> np.ndarray:
+    """The middles of `count` equal parts of an exposure from -0.5 to 0.5."""
+    return ((np.arange(count, dtype=np.float32) + 0.5) / count - 0.5)[:, None, None, None]
+
+
+def veil(draws: Draws, frames: tf.Tensor, x: tf.Tensor, y: tf.Tensor, effects: float) -> tf.Tensor:
+    """Lays another scene over some, still or moving: sharp as a reflection, or soft as fog."""
+    other = tf.reduce_mean(tf.roll(frames, 1, axis=0)[:, :, ::-1, ::-1], -1, keepdims=True)
+    other = mix(draws.chance(0.5, SCENE), other[:, :1], other)
+    cells = tf.nn.avg_pool2d(tf.reshape(other, [-1, *other.shape[2:]]), *[_VEIL_CELL] * 2, "SAME")
+    coords = (pixel_grid(*size_of(frames)) + 0.5) / _VEIL_CELL - 0.5
+    fog = sample(cells, tf.tile(coords[None], [cells.shape[0], 1, 1, 1]), border="clamp")
+    foggy = draws.chance(0.6, SCENE)
+    other = mix(foggy, tf.reshape(fog, other.shape), other) + draws.uniform(0.0, 0.25, SCENE)
+
+    phase = sum(draws.uniform(-5.0, 5.0, SCENE) * axis[..., None] for axis in (x, y))
+    patch = tf.clip_by_value(0.6 + tf.sin(phase + draws.angle(SCENE)), 0.0, 1.0)
+    thickest = effects * draws.chance(0.27, SCENE) * draws.uniform(0.03, 0.45, SCENE)
+    return mix(thickest * (0.5 + 0.5 * foggy) * patch, other, frames)
 
 
 def expose(
-    draws: Draws, frames: tf.Tensor, x: tf.Tensor, y: tf.Tensor, effects: float, seed: tf.Tensor
+    draws: Draws,
+    frames: tf.Tensor,
+    x: tf.Tensor,
+    y: tf.Tensor,
+    blank: tf.Tensor,
+    effects: float,
+    seed: tf.Tensor,
 ) -> tf.Tensor:
-    """Lights and records frames whose pixels lie at (x, y), in 8 bits."""
+    """Lights and records frames whose pixels lie at (x, y). Most get 8 bits."""
 
     def strength(probability: float, most: float) -> tf.Tensor:
         return effects * draws.chance(probability, SCENE) * draws.uniform(0.0, most, SCENE)
@@ -53,8 +86,15 @@ def expose(
     gain = once(tf.exp(0.17 * draws.spread(SCENE) - 0.08))
     frames = tf.clip_by_value(gain * frames, 1e-4, 1.0) ** once(draws.log_uniform(0.75, 1.5, SCENE))
 
+    frames = mix(draws.chance(0.15, SCENE), tf.reduce_mean(frames, -1, keepdims=True), frames)
+    faint = draws.chance(0.17 * effects, SCENE)
+    contrast = once((1 - blank) * mix(faint, draws.log_uniform(0.1, 1.0, SCENE), 1.0))
+    frames = mix(contrast, frames, draws.uniform(0.0, 0.9, SCENE))
+
     # Half of the grain is common to R, G and B.
     grain = tf.random.stateless_uniform([*frames.shape[:-1], 4], seed, -1.0, 1.0, alg=ALGORITHM)
     noise = effects * draws.chance(0.7, SCENE) * draws.log_uniform(0.002, 0.03, SCENE)
+    noise = once(noise * tf.sqrt(contrast + blank))
     frames += noise * (grain[..., :3] + grain[..., 3:])
-    return tf.round(tf.clip_by_value(frames, 0.0, 1.0) * 255) / 255
+    levels = mix(faint * draws.chance(0.3, SCENE), 65535.0, 255.0)
+    return tf.round(tf.clip_by_value(frames, 0.0, 1.0) * levels) / levels

@@ -45,7 +45,10 @@ def draw_motion(draws: Draws, layout: Layout, motion: float) -> Motion:
     free = 1 - layout.stereo - layout.driving
     # Speeds span two orders of magnitude, so small motions are as well taught as large ones.
     slowness = draws.uniform(0.0, 1.0, SCENE) ** 1.7
-    speed = once(0.35 * motion * tf.exp(-mix(free, 4.2, 3.2) * slowness))
+    pace = (1 - layout.blank) * motion * draws.log_uniform(0.3, 1.25, SCENE)
+    # A longer step sideways would turn slanted layers edge-on.
+    speed = tf.minimum(pace * tf.exp(-mix(free, 4.4, 3.0) * slowness), mix(free, 1.2, 0.6))
+    speed = once(speed * (1 - 0.8 * layout.fluid))
     travels = 1 - free * draws.chance(0.12, SCENE)
 
     pan = speed * travels * (0.45 * free + 0.1 * layout.driving) * draws.uniform(0.2, 1.0, SCENE)
@@ -63,7 +66,12 @@ def draw_motion(draws: Draws, layout: Layout, motion: float) -> Motion:
     homography = once(_product(camera, once(_product(parallax, objects))))
     bends = draws.chance(0.65 - 0.4 * layout.plane, layout.each)
     sway = bends * (0.3 * own + speed * travels * (0.08 - 0.05 * layout.driving))
-    waves = [_wave(draws, layout, sway * share, share) for share in (1.0, 0.35)]
+    sway = mix(layout.fluid, pace * draws.log_uniform(0.005, 0.1, SCENE), sway)
+    length = mix(layout.fluid, draws.log_uniform(0.2, 1.0, SCENE), 1.0)
+    waves = [
+        _wave(draws, layout, sway * share, length * share)
+        for share in (1.0, mix(layout.fluid, 0.7, 0.35))
+    ]
     return Motion(homography, once(_invert(homography)), once(waves))
 
 
@@ -72,7 +80,7 @@ def _parallax(draws: Draws, layout: Layout, speed: tf.Tensor) -> Matrix:
     each, stereo, driving = layout.each, layout.stereo, layout.driving
     free = 1 - stereo - driving
     stride = free * 0.3 * speed * draws.uniform(0.0, 1.0, SCENE)
-    ahead = driving * tf.minimum(speed, 0.2) * (1 - 2 * draws.chance(0.8, SCENE))
+    ahead = driving * tf.minimum(speed, 0.24) * (1 - 2 * draws.chance(0.8, SCENE))
     # When driving, the flow spreads from a point on the ground's horizon.
     step = [
         stride * draws.spread(SCENE)
@@ -87,6 +95,7 @@ def _parallax(draws: Draws, layout: Layout, speed: tf.Tensor) -> Matrix:
     rank = layout.order * draws.uniform(0.7, 1.0, each) * (1 - layout.plane)
     nearness = mix(rank, 1.0, farthest)
     slant = 0.3 * nearness * draws.uniform(0.0, 1.0, each) / tf.sqrt(layout.radius)
+    slant /= tf.maximum(3 * stereo * speed, 1.0)
     rise = turn(0.0, layout.plane * draws.uniform(0.4, 1.2, each) * (1 + driving), layout.angle)
     slope_x, slope_y = (part + slant * draws.spread(each) for part in rise)
     plane = [slope_x, slope_y, nearness - slope_x * layout.x - slope_y * layout.y]
@@ -115,7 +124,7 @@ def _wobble(
     return once(_product(back, _product(about_origin, _translation(-centre[0], -centre[1]))))
 
 
-def _wave(draws: Draws, layout: Layout, sway: tf.Tensor, length: float) -> Wave:
+def _wave(draws: Draws, layout: Layout, sway: tf.Tensor, length: tf.Tensor) -> Wave:
     """A wave that displaces by up to `sway`, and is about `length` times a layer's usual one."""
     each = layout.each
     number = 2 * math.pi / (length * layout.radius * draws.log_uniform(1.2, 4.0, each))

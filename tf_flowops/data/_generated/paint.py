@@ -34,18 +34,24 @@ def paint(
     def look(value: tf.Tensor) -> tf.Tensor:
         return tf.where(hidden, value[:, :1], value)
 
-    plain = draws.chance(0.14, each)
-    coarse = mix(plain, draws.log_uniform(0.02, 0.2, each), draws.log_uniform(0.45, 1.5, each))
+    plain = draws.chance(draws.uniform(-0.05, 0.5, SCENE) + 0.25 * layout.close, each)
+    plain *= 1 - layout.fluid
+    coarse = mix(plain, draws.log_uniform(0.004, 0.2, each), draws.log_uniform(0.45, 1.5, each))
     fine = draws.chance(0.6, each) * draws.log_uniform(0.1, 0.7, each) * coarse
+    # A layer that is very near or out of focus has no fine detail.
+    enlarged = draws.chance(draws.uniform(-0.1, 0.35, SCENE) + 0.2 * layout.close, each)
+    zoom = look(mix(enlarged, draws.log_uniform(0.15, 0.6, each), 1.0))
+    # The texture of the ground or a wall grows as it comes nearer.
+    nearness = 1 + once(layout.plane * draws.uniform(0.0, 3.0, each)) * tf.maximum(y, 0.0)
     textures = [
         once(look(contrast * draws.sign(each)))[..., None]
         * _texture(
             draws,
             atlas,
             tile=look(draws.uniform(0.0, 1.0, each)),
-            step=look(draws.log_uniform(*steps, each)) * layout.radius * unit,
-            x=x,
-            y=y,
+            step=look(draws.log_uniform(*steps, each)) * zoom * layout.radius * unit,
+            x=x / nearness,
+            y=y / nearness,
         )
         for contrast, steps in ((coarse, (0.25, 1.3)), (fine, (0.6, 1.3)))
     ]
@@ -54,12 +60,27 @@ def paint(
     variety, saturation = draws.uniform(0.2, 1.0, SCENE), draws.uniform(0.1, 1.3, SCENE)
     level = draws.uniform(0.3, 0.6, SCENE) + look(0.18 * variety * draws.spread(each))
     level, slope_x, slope_y = once((level, 0.06 * draws.spread(each), 0.06 * draws.spread(each)))
-    channels = [brightness + level + slope_x * x + slope_y * y]
+    shading = slope_x * x + slope_y * y + _facets(draws, layout, x, y, unit)
+    channels = [brightness + level + shading]
     for part in turn(hue[0], hue[1], look(draws.angle(each))):
         base = 0.05 * draws.spread(SCENE) + look(0.13 * variety * draws.spread(each))
         base, tint = once((base, look(0.3 * draws.spread(each))))
         channels.append(saturation * (base + part + tint * brightness))
     return channels
+
+
+def _facets(draws: Draws, layout: Layout, x: tf.Tensor, y: tf.Tensor, unit: float) -> tf.Tensor:
+    """Steps in brightness across straight lines, as between a box's faces or at a soft shadow."""
+    each, steps = layout.each, 0.0
+    faceted = draws.chance(0.35, each)
+    for _ in range(2):
+        width = 1 + 60 * draws.uniform(0.0, 1.0, each) ** 6
+        normal_x, normal_y = turn(layout.radius * unit / width, 0.0, draws.angle(each))
+        offset = draws.uniform(-0.6, 0.6, each) * layout.radius * unit / width
+        height = faceted * 0.08 * draws.spread(each)
+        normal_x, normal_y, offset, height = once((normal_x, normal_y, offset, height))
+        steps += height * tf.clip_by_value(normal_x * x + normal_y * y + offset, -0.5, 0.5)
+    return steps
 
 
 def _texture(

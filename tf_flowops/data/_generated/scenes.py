@@ -21,7 +21,7 @@ from tf_flowops.data._generated.textures import texture_bank
 from tf_flowops.data._random import ALGORITHM, Draws, as_seed
 from tf_flowops.data._readers import check_shard
 
-_DRAWS_PER_LAYER = 320
+_DRAWS_PER_LAYER = 340
 # A layer's pixels are held with up to three channels, and counted in int32.
 _MOST_LAYER_PIXELS = 2**31 // 3
 
@@ -43,14 +43,15 @@ class Scenes:
     """An endless supply of training pairs: textured shapes that move over a background.
 
     Three in five scenes move freely, one is a stereo pair, and one drives along the camera's axis.
+    A few of the first kind are a fluid, or a still and plain colour.
 
     Args:
         size: the frames' (height, width).
         textures: RGB tiles [T, S, S, 3] in [0, 1]. The default is `texture_bank()`.
         objects: the most layers in front of the background.
         motion: scales all motion, which is also in proportion to the frame's diagonal.
-        effects: scales what makes a point look different in the two frames: blur, shadows, haze,
-            changing light and noise. At 0 there is none.
+        effects: scales what makes a point look different in the two frames: blur, shadows, fog,
+            reflections, changing light, low contrast and noise. At 0 there is none.
     """
 
     def __init__(
@@ -120,15 +121,16 @@ class Scenes:
         front = tf.reduce_max(tf.where(distance < 0, _layer_numbers(layout), 0), axis=1)
         flows = self._flows(motion, front, x, y)
 
-        shutter = self.effects * draws.chance(0.3, SCENE) * draws.uniform(0.0, 0.5, SCENE)
+        shutter = self.effects * draws.chance(0.3, SCENE) * draws.uniform(0.0, 0.6, SCENE)
         centre_x, centre_y = motion.forward(layout.x, layout.y)
         speed = length(tf.stack([centre_x - layout.x, centre_y - layout.y], -1)) * self._unit
         focus = tf.abs(layout.order - draws.uniform(0.0, 1.0, SCENE) ** 0.5)
-        defocus = self.effects * draws.chance(0.3, SCENE) * draws.uniform(0.0, 3.0, SCENE) * focus
+        defocus = self.effects * draws.chance(0.3, SCENE) * draws.uniform(0.0, 3.5, SCENE) * focus
         softness = tf.minimum(shutter * speed, camera.LONGEST_STREAK) / 2 + defocus
         frames = self._stack(draws, layout, colours, distance, softness)
         frames = camera.blur(frames, shutter * flows, _in_front(defocus, front))
-        frames = camera.expose(draws, frames, x, y, self.effects, noise_seed)
+        frames = camera.veil(draws, frames, x, y, self.effects)
+        frames = camera.expose(draws, frames, x, y, layout.blank, self.effects, noise_seed)
         return Rendered(frames[:, 0], frames[:, 1], flows[:, 0], flows[:, 1])
 
     def _flows(self, motion: Motion, front: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:

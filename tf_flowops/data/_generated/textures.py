@@ -34,7 +34,7 @@ def texture_bank(
 ) -> np.ndarray:
     """`count` RGB tiles [count, size, size, 3] for `Scenes` to paint with.
 
-    They are fractal noise, regular patterns, dead leaves, photographs, and collages of all these.
+    They are fractal noise, regular patterns, dead leaves, particles, photographs, and collages.
     `photographs` is a folder of your own, True for those that scikit-image ships under CC0 or in
     the public domain, or False for none.
     """
@@ -47,6 +47,7 @@ def texture_bank(
     tiles = [_crop(rng, picture, size) for picture in pictures]
     collages = count // 4
     makers = (_dead_leaves, _fractal_noise, _pattern)
+    tiles += [_particles(rng, size) for _ in range(count // 32)]
     tiles += [makers[i % 3](rng, size) for i in range(count - collages - len(tiles))]
     tiles += [_dead_leaves(rng, size, fills=tiles) for _ in range(collages)]
     return np.stack(tiles).clip(0, 1).astype(np.float32)
@@ -99,6 +100,14 @@ def _fractal_noise(rng: np.random.Generator, size: int) -> np.ndarray:
     ramp = _colours(rng, 6)
     tile = np.dstack([np.interp(field, np.linspace(-2.5, 2.5, 6), part) for part in ramp.T])
     return tile + rng.uniform(0, 0.1) * _noise(rng, size, rng.uniform(0.6, 1.2))[..., None]
+
+
+def _particles(rng: np.random.Generator, size: int) -> np.ndarray:
+    """Bright specks on black, as in a seeded fluid."""
+    specks = rng.random((size, size)) * (rng.random((size, size)) < rng.uniform(0.01, 0.06))
+    frequency = np.hypot(np.fft.fftfreq(size)[:, None], np.fft.rfftfreq(size))
+    spectrum = np.fft.rfft2(specks) * np.exp(-2 * (np.pi * rng.uniform(0.6, 1.2) * frequency) ** 2)
+    return np.dstack([5 * np.fft.irfft2(spectrum, (size, size))] * 3)
 
 
 def _pattern(rng: np.random.Generator, size: int) -> np.ndarray:
