@@ -1,4 +1,4 @@
-"""A file's folder says what it may touch. `lint-imports` holds the direction of Python's imports."""
+"""A file's folder says what it may touch. `lint-imports` holds the direction of imports."""
 
 import ast
 import re

@@ -14,14 +14,15 @@ from tf_flowops.data.layouts import CHAIRS_SPLIT_FILE
 from tf_flowops.training import Recipe
 
 _NETWORKS: dict[str, Callable[[], models.FlowModel]] = {
+    "cascade": models.Cascade,
     "raft-small-convex": functools.partial(models.RAFT, "small", convex=True),
     "raft-small": functools.partial(models.RAFT, "small"),
     "raft": models.RAFT,
     "pwcnet": models.PWCNet,
     "flownetc": models.FlowNetC,
 }
-_DEFAULT_NETWORK = "raft-small-convex"
-Network = Literal["raft-small-convex", "raft-small", "raft", "pwcnet", "flownetc"]
+_DEFAULT_NETWORK = "cascade"
+Network = Literal["cascade", "raft-small-convex", "raft-small", "raft", "pwcnet", "flownetc"]
 DataSet = Literal["generated", _data_sets.Labelled, "frames", "video"]
 
 _OWN = "the network's own"

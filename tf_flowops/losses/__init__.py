@@ -6,6 +6,7 @@ Each spans the whole frame, at any resolution, and is measured in its own pixels
 """
 
 from tf_flowops.losses._base import FlowLoss
+from tf_flowops.losses._mixture import Mixture, mixture
 from tf_flowops.losses._prediction import Prediction
 from tf_flowops.losses._supervised import (
     EndPoint,
@@ -29,6 +30,7 @@ from tf_flowops.losses._unsupervised import Unsupervised, unflow_terms
 __all__ = [
     "EndPoint",
     "FlowLoss",
+    "Mixture",
     "MultiScale",
     "Prediction",
     "Sequence",
@@ -39,6 +41,7 @@ __all__ = [
     "edge_aware_smoothness",
     "end_point",
     "gradient",
+    "mixture",
     "multi_scale",
     "photometric",
     "sequence",

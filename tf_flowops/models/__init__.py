@@ -3,6 +3,7 @@
 from tf_flowops.models._base import FlowModel
 from tf_flowops.models._estimate import estimate
 from tf_flowops.models._load import load
+from tf_flowops.models.cascade import Cascade
 from tf_flowops.models.flownet import FlowNetC, PWCNet
 from tf_flowops.models.raft import RAFT
 
@@ -11,4 +12,4 @@ from tf_flowops.models.raft import RAFT
 from tf_flowops.models._export import export_portable as export_portable
 from tf_flowops.models._pruned_layers import places as places
 
-__all__ = ["RAFT", "FlowModel", "FlowNetC", "PWCNet", "estimate", "load"]
+__all__ = ["RAFT", "Cascade", "FlowModel", "FlowNetC", "PWCNet", "estimate", "load"]

@@ -4,8 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops._core.arguments import sizes
-from tf_flowops._core.fields import Extent, as_frames, as_xy, pixel_grid
+from tf_flowops._core.arguments import TensorLike, sizes
+from tf_flowops._core.fields import Extent, as_flow, as_frames, as_xy, pixel_grid
+from tf_flowops.functional import sample
+from tf_flowops.geometry import resize_flow
 
 
 def stack_frames(inputs: Any) -> tf.Tensor:
@@ -27,6 +29,11 @@ def stack_frames(inputs: Any) -> tf.Tensor:
     count, height, width, _ = sizes(first, 4)
     # Unlike concat, stack also refuses batches whose lengths turn out to differ at run time.
     return tf.reshape(tf.stack([first, second]), [2 * count, height, width, 3])
+
+
+def read_at(maps: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
+    """Reads every map of a batch at the same positions [H, W, 2]."""
+    return sample(maps, tf.tile(positions[None], [tf.shape(maps)[0], 1, 1, 1]), border="clamp")
 
 
 class Framing:
@@ -62,3 +69,14 @@ class Framing:
         """Where that picture's pixels lie in the padded frame, as [height, width, 2]."""
         corner = as_xy((self.top, self.left))
         return corner + (pixel_grid(*size) + 0.5) * self.pixel_size(size) - 0.5
+
+    def on_cells(self, initial_flow: TensorLike, features: tf.Tensor, cell: int) -> tf.Tensor:
+        """A first guess in cells of `cell` padded pixels. `features` holds both frames' batches."""
+        flow = as_flow(initial_flow, "initial_flow")
+        pairs = features.shape[0] and features.shape[0] // 2
+        if not flow.shape.is_compatible_with([pairs, None, None, 2]):
+            raise ValueError(
+                f"initial_flow must have shape [{pairs or 'N'}, H, W, 2], got {flow.shape}"
+            )
+        padded = self.pad(resize_flow(flow, self.size))
+        return resize_flow(padded, [extent // cell for extent in self.padded_size])

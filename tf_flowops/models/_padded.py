@@ -4,7 +4,6 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
-from tf_flowops import layers
 from tf_flowops._core.fields import size_of
 from tf_flowops.models._base import BuiltModel
 from tf_flowops.models._framing import Framing, stack_frames
@@ -13,17 +12,8 @@ from tf_flowops.models._framing import Framing, stack_frames
 class PaddedModel(BuiltModel):
     _multiple: ClassVar[int]  # frames are padded to a multiple of this
 
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.flow_sampler = layers.Sample(border="clamp", dtype="float32")
-
     def _padded(self, inputs: Any) -> tuple[tf.Tensor, Framing]:
         """The frames as [2N, H, W, 3], the first frames first, and where they lie in that."""
         frames = stack_frames(inputs)
         framing = Framing(size_of(frames), self._multiple)
         return tf.cast(2 * framing.pad(frames) - 1, self.compute_dtype), framing
-
-    def _sample_flow(self, flow: tf.Tensor, positions: tf.Tensor) -> tf.Tensor:
-        """Reads every flow of a batch at the same positions [H, W, 2]."""
-        positions = tf.tile(positions[None], [tf.shape(flow)[0], 1, 1, 1])
-        return self.flow_sampler([flow, positions])

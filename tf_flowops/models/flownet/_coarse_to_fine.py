@@ -9,7 +9,7 @@ from tensorflow.python.eager import record
 from tf_flowops import losses
 from tf_flowops._core.registry import register
 from tf_flowops.models._blocks import built, convolution
-from tf_flowops.models._framing import Framing
+from tf_flowops.models._framing import Framing, read_at
 from tf_flowops.models._padded import PaddedModel
 
 LEVELS = (6, 5, 4, 3, 2)  # level l has 1/2^l of the frames' size
@@ -68,5 +68,5 @@ class CoarseToFine(PaddedModel):
         height, width = (-(-extent // shrink) for extent in framing.size)
         if not (framing.is_exact and shrink == 2**level):
             positions = (framing.positions((height, width)) + 0.5) / 2**level - 0.5
-            flow = self._sample_flow(flow, positions)
+            flow = read_at(flow, positions)
         return flow * (UNIT / framing.pixel_size((height, width)))

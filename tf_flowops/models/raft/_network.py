@@ -7,11 +7,10 @@ import tensorflow as tf
 
 from tf_flowops import layers, reference
 from tf_flowops._core.arguments import TensorLike, choice, integer
-from tf_flowops._core.fields import as_flow, as_xy, pixel_grid, size_of
+from tf_flowops._core.fields import as_xy, pixel_grid, size_of
 from tf_flowops._core.registry import register
-from tf_flowops.geometry import resize_flow
 from tf_flowops.models._base import FRAMES_SHAPE
-from tf_flowops.models._framing import Framing
+from tf_flowops.models._framing import Framing, read_at
 from tf_flowops.models._padded import PaddedModel
 from tf_flowops.models.raft._encoder import Encoder
 from tf_flowops.models.raft._update import ConvolutionalGRU, MotionEncoder, flow_head, mask_head
@@ -99,7 +98,7 @@ class RAFT(PaddedModel):
         frames, framing = self._padded(inputs)
         iterations = self.iterations if iterations is None else iterations
         iterations = integer("iterations", iterations, 1, _MOST_ITERATIONS)
-        start = None if initial_flow is None else _coarse(initial_flow, frames, framing)
+        start = None if initial_flow is None else framing.on_cells(initial_flow, frames, _FACTOR)
         states = self._refine(frames, start, iterations, every, training)
         # All iterations are upsampled as one batch, which is less to compile and to launch.
         flow, hidden = (tf.concat(parts, 0) for parts in zip(*states, strict=True))
@@ -142,16 +141,4 @@ class RAFT(PaddedModel):
         if self.convex:
             return framing.crop(self.convex_upsample([flow, self.convex_mask(hidden)]))
         corners_aligned = (as_xy(size_of(flow)) - 1) / (as_xy(framing.padded_size) - 1)
-        return self._sample_flow(_FACTOR * flow, framing.positions(framing.size) * corners_aligned)
-
-
-def _coarse(flow: TensorLike, frames: tf.Tensor, framing: Framing) -> tf.Tensor:
-    """A first guess in the pixels of the coarse grid."""
-    flow = as_flow(flow, "initial_flow")
-    pairs = frames.shape[0] and frames.shape[0] // 2
-    if not flow.shape.is_compatible_with([pairs, None, None, 2]):
-        raise ValueError(
-            f"initial_flow must have shape [{pairs or 'N'}, H, W, 2], got {flow.shape}"
-        )
-    padded = framing.pad(resize_flow(flow, framing.size))
-    return resize_flow(padded, [extent // _FACTOR for extent in framing.padded_size])
+        return read_at(_FACTOR * flow, framing.positions(framing.size) * corners_aligned)

@@ -1,0 +1,5 @@
+"""Cascade, the default network."""
+
+from tf_flowops.models.cascade._network import Cascade
+
+__all__ = ["Cascade"]

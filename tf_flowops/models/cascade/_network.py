@@ -1,0 +1,200 @@
+"""Cascade."""
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_flowops import functional, losses
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import Extent, as_frames, size_of
+from tf_flowops._core.registry import register
+from tf_flowops.geometry import resize_flow
+from tf_flowops.losses import Prediction
+from tf_flowops.models._base import FRAMES_SHAPE, BuiltModel
+from tf_flowops.models._framing import Framing, read_at, stack_frames
+from tf_flowops.models.cascade._effort import FINE, USUAL_ITERATIONS, Effort, checked_iterations
+from tf_flowops.models.cascade._encoder import CHANNELS, FINE_CHANNELS, Encoder, standardised
+from tf_flowops.models.cascade._level import Level
+from tf_flowops.models.cascade._parts import layer
+
+_CELL = 8  # the pixels to a side of a cell at depth 0
+_FINE_CELL = 4
+
+# Each prediction of a call, with the pixels to a side of its cells.
+_Trail = list[tuple[Prediction, int]]
+
+
+@register
+class Cascade(BuiltModel):
+    """A coarse-to-fine network whose one recurrent unit serves every level from 1/8 up.
+
+    Larger frames get more levels, so it follows large motion at any size. It also tells the error
+    to expect at each pixel. The shared unit is RAPIDFlow's idea (Morimitsu et al., 2024), and the
+    lookup and upsampling are RAFT's (Teed and Deng, 2020).
+
+    Args:
+        iterations: the effort, unless a call says otherwise. At 12 the flow is updated three times
+            on each coarse level, four times at 1/8 and twice at 1/4. Other values scale those
+            counts, rounding up, and values past 24 count as 24.
+    """
+
+    default_loss = losses.Mixture
+    default_recipe = MappingProxyType(
+        {"optimizer": "muon", "learning_rate": 2e-3, "weight_decay": 0.05, "size": (384, 512)}
+    )
+
+    def __init__(self, *, iterations: int = USUAL_ITERATIONS, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.iterations, dtype = checked_iterations(iterations), self.dtype_policy
+        self.feature_encoder = Encoder(dtype)
+        self.coarse_level = Level(CHANNELS, 96, pyramid_levels=3, radius=3, factor=2, dtype=dtype)
+        self.to_fine_state = layer(CHANNELS, FINE_CHANNELS, 1, gain=0.7, dtype=dtype)
+        self.fine_level = Level(
+            FINE_CHANNELS, 48, pyramid_levels=2, radius=2, factor=_FINE_CELL, dtype=dtype
+        )
+        self.build(FRAMES_SHAPE)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "iterations": self.iterations}
+
+    def call(  # type: ignore[override]
+        self,
+        inputs: Any,
+        iterations: int | None = None,
+        initial_flow: TensorLike | None = None,
+        training: bool = False,
+        uncertainty: bool = False,
+    ) -> Any:
+        """The flow [N, H, W, 2] for `inputs`, which is `[first, second]`.
+
+        `initial_flow` is a first guess [N, h, w, 2] that spans the frame and is measured in its
+        own pixels, such as the previous result. With `uncertainty` the result is
+        `(flow, uncertainty)`, the latter [N, H, W]: the expected error in pixels.
+        """
+        _, final, _ = self._run(inputs, iterations, initial_flow, training)
+        return (final.flow, final.uncertainty) if uncertainty else final.flow
+
+    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        flow = super().compute_output_spec(inputs)
+        return (flow, keras.KerasTensor(flow.shape[:-1])) if kwargs.get("uncertainty") else flow
+
+    def predictions(  # type: ignore[override]
+        self,
+        inputs: Any,
+        training: bool = False,
+        *,
+        iterations: int | None = None,
+        initial_flow: TensorLike | None = None,
+        uncertainty: bool = False,
+    ) -> list[Any]:
+        """The flow of every update and of every enlargement, from coarse to fine.
+
+        With `uncertainty` each is a `losses.Prediction`, which has a mixture from the updates at
+        1/8 on. Levels above 1/64 are listed only where the size is known while tracing.
+        """
+        trail, final, framing = self._run(inputs, iterations, initial_flow, training)
+        every = [*(_spanning(*step, framing) for step in trail), final]
+        return every if uncertainty else [prediction.flow for prediction in every]
+
+    def encode(self, frames: TensorLike) -> list[tf.Tensor]:
+        """The features of frames [N, H, W, 3] for `match`, so that a clip's are made only once."""
+        frames = as_frames(frames, "frames")
+        return self.feature_encoder(Framing(size_of(frames), _CELL).pad(standardised(frames)))
+
+    def match(
+        self,
+        first: Sequence[tf.Tensor],
+        second: Sequence[tf.Tensor],
+        size: tuple[Extent, Extent],
+        *,
+        iterations: int | None = None,
+        initial_flow: TensorLike | None = None,
+        uncertainty: bool = False,
+    ) -> Any:
+        """What a call gives, from the `encode`d features of frames of (height, width) `size`."""
+        features = [tf.concat(both, 0) for both in zip(first, second, strict=True)]
+        effort = self._effort(iterations, None)
+        _, final = self._descend(features, Framing(size, _CELL), effort, initial_flow)
+        return (final.flow, final.uncertainty) if uncertainty else final.flow
+
+    def _effort(self, iterations: int | None, frames: tf.Tensor | None) -> Effort:
+        return Effort(self.iterations if iterations is None else iterations, frames)
+
+    def _run(
+        self, inputs: Any, iterations: int | None, guess: TensorLike | None, training: bool
+    ) -> tuple[_Trail, Prediction, Framing]:
+        frames = stack_frames(inputs)
+        framing = Framing(size_of(frames), _CELL)
+        effort = self._effort(iterations, as_frames(inputs[0], "first") if training else None)
+        return *self._descend(self.encode(frames), framing, effort, guess), framing
+
+    def _descend(
+        self, features: list[tf.Tensor], framing: Framing, effort: Effort, guess: TensorLike | None
+    ) -> tuple[_Trail, Prediction]:
+        quarter, eighth = features
+        if guess is not None:
+            guess = framing.on_cells(guess, eighth, _CELL)
+        trail: _Trail = []
+        state, flow = self._coarse(eighth, 0, effort, guess, trail)
+        refined = self.fine_level.refine(
+            quarter, _doubled(self.to_fine_state(state)), flow, effort.updates(FINE)
+        )
+        trail += [(update, _FINE_CELL) for update in refined.updates]
+        flow, mixture = refined.updates[-1]
+        both = tf.concat([flow, tf.divide(mixture, _FINE_CELL)], -1)
+        both = framing.crop(functional.convex_upsample(both, refined.mask, _FINE_CELL))
+        return trail, Prediction(both[..., :2], both[..., 2:])
+
+    def _coarse(
+        self,
+        features: tf.Tensor,
+        depth: int,
+        effort: Effort,
+        guess: tf.Tensor | None,
+        trail: _Trail,
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The state and the doubled flow of this level, after those of all levels above it."""
+        height, width = size_of(features)
+
+        def from_above(trail: _Trail) -> tuple[tf.Tensor, tf.Tensor]:
+            coarser = self.feature_encoder.coarser(features)
+            state, flow = self._coarse(coarser, depth + 1, effort, guess, trail)
+            state, flow = (x[:, :height, :width] for x in (_doubled(state), flow))
+            return effort.inherited(depth, state, flow)
+
+        def from_nothing() -> tuple[tf.Tensor, tf.Tensor]:
+            state = tf.zeros_like(tf.split(features, 2)[0])
+            if guess is None:
+                return state, tf.zeros_like(state[..., :2], tf.float32)
+            return state, resize_flow(guess, (height, width))
+
+        above = effort.has_level_above(depth, features)
+        if isinstance(above, bool):
+            state, flow = from_above(trail) if above else from_nothing()
+        else:
+            state, flow = tf.cond(above, lambda: from_above([]), from_nothing)
+        refined = self.coarse_level.refine(features, state, flow, effort.updates(depth))
+        doubled = functional.convex_upsample(refined.updates[-1].flow, refined.mask, 2)
+        cell = _CELL * 2**depth
+        # A coarser cell is too large for its error to be told by the pixel.
+        trail += [(Prediction(u.flow) if depth else u, cell) for u in refined.updates]
+        trail.append((Prediction(doubled), cell // 2))
+        return refined.state, doubled
+
+
+def _doubled(state: tf.Tensor) -> tf.Tensor:
+    return tf.nn.depth_to_space(tf.tile(state, [1, 1, 1, 4]), 2)
+
+
+def _spanning(prediction: Prediction, cell: int, framing: Framing) -> Prediction:
+    """A prediction on cells that may reach past the frame, moved to ones that span it."""
+    flow, mixture = prediction
+    if framing.is_exact and list(flow.shape[1:3]) == [extent / cell for extent in framing.size]:
+        return prediction
+    height, width = (-(-extent // cell) for extent in framing.size)
+    positions = (framing.positions((height, width)) + 0.5) / cell - 0.5
+    flow = read_at(flow, positions) * (cell / framing.pixel_size((height, width)))
+    return Prediction(flow, None if mixture is None else read_at(mixture, positions))
