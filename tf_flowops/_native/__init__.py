@@ -5,6 +5,8 @@ import importlib.util
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -84,6 +86,22 @@ simd_targets: list[str] = list(_build.SIMD_TARGETS)[: _symbols.flowops_best_targ
 def use_simd_target(name: str) -> None:
     """Makes the CPU kernels use one of `simd_targets`, for tests and benchmarks."""
     _symbols.flowops_use_target(simd_targets.index(name))
+
+
+@contextmanager
+def watch_kernels(force: str = "") -> Iterator[list[str]]:
+    """For tests and benchmarks. At its end, the list names the kernels that the ops chose.
+
+    An op takes the kernel `force`, such as "correlation/direct", wherever that can run. A function
+    that XLA compiles must be compiled and run under the same `force`, which sizes its scratch.
+    """
+    chosen: list[str] = []
+    _symbols.flowops_chosen_kernels.restype = ctypes.c_char_p
+    _symbols.flowops_watch_kernels(force.encode())
+    try:
+        yield chosen
+    finally:
+        chosen += _symbols.flowops_chosen_kernels().decode().splitlines()
 
 
 def supports_jit() -> bool:
