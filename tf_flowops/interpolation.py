@@ -8,11 +8,17 @@ import tensorflow as tf
 from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.fields import as_flow, as_frames, check_same_pixels
 from tf_flowops.functional import backward_warp, softsplat
+from tf_flowops.geometry import occluded_by_consistency, resize_image
 
-__all__ = ["interpolate", "photometric_metric"]
+__all__ = ["interpolate", "is_scene_cut", "photometric_metric"]
 
 # Too little to show where a frame's pixels land, and all there is in a hole.
 _FILL_WEIGHT = 1e-3
+# Cuts are judged on thumbnails, where noise and fine detail have averaged out.
+_THUMBNAIL = (64, 64)
+_FAINT_EDGE = 0.01
+_LEAST_AGREEMENT = 0.25
+_LEAST_CHANGE = 0.03
 
 
 def photometric_metric(
@@ -77,6 +83,38 @@ def interpolate(
         total += (1 - elapsed) * (cover * moved + fill_weight * fill)
         total_weight += (1 - elapsed) * (cover + fill_weight)
     return total / total_weight
+
+
+def is_scene_cut(
+    first: TensorLike, second: TensorLike, forward: TensorLike, backward: TensorLike
+) -> tf.Tensor:
+    """True, as [N], for each pair of frames that shows two different scenes.
+
+    Such frames differ clearly, and the flow fails to lay the edges of one on those of the other.
+    Fades and flashes keep their edges, and are no cuts. The arguments are those of `interpolate`.
+    """
+    first, second = as_frames(first, "first"), as_frames(second, "second")
+    forward, backward = as_flow(forward, "forward"), as_flow(backward, "backward")
+    check_same_pixels(first=first, second=second, forward=forward, backward=backward)
+    # A model matches something even across a cut, but not the same thing both ways.
+    returns = ~occluded_by_consistency(forward, backward, relative=0.1, absolute=4.0)
+    matched = backward_warp(second, forward, border="clamp")
+    first, second, matched, returns = (
+        resize_image(image, _THUMBNAIL)
+        for image in (first, second, matched, tf.cast(returns, tf.float32)[..., None])
+    )
+    own, found, axes = _edges(first), _edges(matched), [1, 2, 3]
+    agreeing = tf.reduce_sum(returns[:, 1:, 1:] * own * found, axes)
+    possible = tf.sqrt(tf.reduce_sum(own**2, axes) * tf.reduce_sum(found**2, axes))
+    differ = tf.reduce_mean(tf.abs(first - second), axes) > _LEAST_CHANGE
+    return differ & (agreeing <= _LEAST_AGREEMENT * possible)
+
+
+def _edges(image: tf.Tensor) -> tf.Tensor:
+    """The grey gradient, capped so that black bars and captions count only for their area."""
+    grey = tf.reduce_mean(image, -1, keepdims=True)
+    steps = grey[:, 1:, 1:] - tf.concat([grey[:, 1:, :-1], grey[:, :-1, 1:]], -1)
+    return steps * tf.math.rsqrt(tf.reduce_sum(steps**2, -1, keepdims=True) + _FAINT_EDGE**2)
 
 
 def _as_time(time: TensorLike, frames: tf.Tensor) -> tf.Tensor:

@@ -87,5 +87,5 @@ def _blend(colours: np.ndarray, position: tf.Tensor) -> tf.Tensor:
     table = tf.constant(colours, tf.float32)
     position *= len(colours) - 1
     below = tf.minimum(tf.floor(position), len(colours) - 2)
-    start, end = (tf.gather(table, tf.cast(below, tf.int32) + step) for step in (0, 1))
+    start, end = (tf.gather(table, tf.cast(below + step, tf.int32)) for step in (0, 1))
     return start + (position - below)[..., None] * (end - start)

@@ -100,7 +100,9 @@ def as_xy(size: Sequence[Extent]) -> tf.Tensor:
 
 def pixel_grid(height: Extent, width: Extent) -> tf.Tensor:
     """The (x, y) position of every pixel, as float32 [H, W, 2]."""
-    return tf.cast(tf.stack(tf.meshgrid(tf.range(width), tf.range(height)), axis=-1), tf.float32)
+    # Cast first: beside a GPU, TensorFlow does int32 arithmetic on the host.
+    steps = (tf.cast(tf.range(extent), tf.float32) for extent in (width, height))
+    return tf.stack(tf.meshgrid(*steps), axis=-1)
 
 
 def luminance(image: tf.Tensor) -> tf.Tensor:

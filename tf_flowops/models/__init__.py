@@ -1,7 +1,7 @@
 """Flow networks. Each maps RGB frames `[first, second]` in [0, 1], of any size, to flow."""
 
 from tf_flowops.models._base import FlowModel
-from tf_flowops.models._estimate import estimate
+from tf_flowops.models._estimator import MAX_PIXELS, Estimator, InBetween, PairFlow, estimate
 from tf_flowops.models._load import load
 from tf_flowops.models.cascade import Cascade
 from tf_flowops.models.flownet import FlowNetC, PWCNet
@@ -12,4 +12,16 @@ from tf_flowops.models.raft import RAFT
 from tf_flowops.models._export import export_portable as export_portable
 from tf_flowops.models._pruned_layers import places as places
 
-__all__ = ["RAFT", "Cascade", "FlowModel", "FlowNetC", "PWCNet", "estimate", "load"]
+__all__ = [
+    "MAX_PIXELS",
+    "RAFT",
+    "Cascade",
+    "Estimator",
+    "FlowModel",
+    "FlowNetC",
+    "InBetween",
+    "PWCNet",
+    "PairFlow",
+    "estimate",
+    "load",
+]

@@ -1,0 +1,47 @@
+"""Small graphs that serve every frame size, and the way back from the device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def current_device() -> str:
+    """Where this thread's ops run. Other threads do not inherit a `tf.device`."""
+    return tf.identity(0.0).device
+
+
+def of_any_size(tensor: tf.Tensor) -> tf.TensorSpec:
+    """Keeps only the type, the rank and a batch of images' channels."""
+    rank = tensor.shape.rank
+    shape = [None, None, None, tensor.shape[-1]] if rank == 4 else [None] * rank
+    return tf.TensorSpec(shape, tensor.dtype)
+
+
+def graph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Traces a function of tensors once for all sizes. Its keyword arguments are constants."""
+
+    @functools.cache
+    def traced(*specs: tf.TensorSpec, **constants: Any) -> Callable[..., Any]:
+        bound = tf.function(lambda *tensors: function(*tensors, **constants), autograph=False)
+        return bound.get_concrete_function(*specs)
+
+    @functools.wraps(function)
+    def call(*tensors: tf.Tensor, **constants: Any) -> Any:
+        return traced(*map(of_any_size, tensors), **constants)(*tensors)
+
+    return call
+
+
+def on_host(tensor: tf.Tensor) -> np.ndarray:
+    """A read-only view of page-locked memory, which is scarce: copy what is to be kept."""
+    return np.asarray(memoryview(_to_host(tensor)))
+
+
+@graph
+def _to_host(tensor: tf.Tensor) -> tf.Tensor:
+    # A graph copies into page-locked memory. `numpy()` would stop the device, and copy twice.
+    with tf.device("/CPU:0"):
+        return tf.identity(tensor)

@@ -1,0 +1,99 @@
+"""In-between frames, made on the device."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tf_flowops import interpolation
+from tf_flowops.models._estimator.device import graph, on_host
+from tf_flowops.models._estimator.frames import as_type, with_channels
+
+_MADE_AHEAD = 4  # further frames of a pair are made when they are asked for, to bound the memory
+_STILL = 0.01  # of the contrast: frames that differ no more anywhere show a codec's noise
+_LEAST_OPACITY = 1e-3  # keeps the colour of what is transparent all round
+
+
+class InBetween(NamedTuple):
+    """What lies between two successive frames."""
+
+    frames: Iterator[np.ndarray]
+    """A frame for each time, with the type and the channels of the given ones."""
+    cut: bool
+    """Whether the scene changes here. The earlier frame is then repeated."""
+
+
+def checked_times(times: Sequence[float]) -> list[float]:
+    times = [float(time) for time in times]
+    if not all(0 <= time <= 1 for time in times):
+        raise ValueError(f"times must be from 0 to 1, got {times}")
+    return times
+
+
+def in_between(
+    tensors: Sequence[tf.Tensor], times: Sequence[Sequence[float]], dtype: tf.DType
+) -> list[InBetween]:
+    """For a batch's first frames, second frames, forward flow and backward flow."""
+    cuts, changes = map(on_host, _compare(*tensors))
+
+    def make(index: int) -> Iterator[np.ndarray]:
+        for time in times[index]:
+            with tf.device(tensors[0].device):
+                pair = [tensor[index : index + 1] for tensor in tensors]
+                if cuts[index] or not changes[index]:
+                    frame = as_type(pair[int(time == 1)], dtype)
+                else:
+                    moves = bool(changes[index] > _STILL)
+                    frame = _frame_at(*pair, tf.constant(time), moves=moves, dtype=dtype)
+            yield on_host(frame)[0].copy()
+
+    results = []
+    for index in range(len(times)):
+        frames = make(index)
+        ahead = list(itertools.islice(frames, _MADE_AHEAD))
+        rest = frames if len(times[index]) > _MADE_AHEAD else ()
+        results.append(InBetween(itertools.chain(ahead, rest), bool(cuts[index])))
+    return results
+
+
+@graph
+def _compare(
+    first: tf.Tensor, second: tf.Tensor, forward: tf.Tensor, backward: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Which pairs are cuts, and each one's largest change as a share of its contrast."""
+    colours = [with_channels(frames, min(frames.shape[-1], 3)) for frames in (first, second)]
+    axes = [1, 2, 3]
+    contrast = tf.reduce_max(colours[0], axes) - tf.reduce_min(colours[0], axes)
+    change = tf.reduce_max(tf.abs(first - second), axes) / tf.maximum(contrast, 1e-6)
+    return interpolation.is_scene_cut(*colours, forward, backward), change
+
+
+@graph
+def _frame_at(
+    first: tf.Tensor,
+    second: tf.Tensor,
+    forward: tf.Tensor,
+    backward: tf.Tensor,
+    time: tf.Tensor,
+    *,
+    moves: bool,
+    dtype: tf.DType,
+) -> tf.Tensor:
+    if not moves:  # a model finds motion in a still pattern that repeats
+        return as_type(first + time * (second - first), dtype)
+    if first.shape[-1] != 4:
+        return as_type(interpolation.interpolate(first, second, forward, backward, time), dtype)
+    metrics = [
+        interpolation.photometric_metric(one[..., :3], other[..., :3], flow)
+        for one, other, flow in ((first, second, forward), (second, first, backward))
+    ]
+    # Colours are weighted by their opacity, or unseen ones would bleed into the edges.
+    weighted = [
+        tf.concat([frames[..., :3] * (frames[..., 3:] + _LEAST_OPACITY), frames[..., 3:]], -1)
+        for frames in (first, second)
+    ]
+    frame = interpolation.interpolate(*weighted, forward, backward, time, metrics=metrics)  # type: ignore[call-arg]
+    opacity = frame[..., 3:]
+    return as_type(tf.concat([frame[..., :3] / (opacity + _LEAST_OPACITY), opacity], -1), dtype)
