@@ -6,9 +6,9 @@ The first import calls `cached_library`. Run as a script, this builds ahead of t
 """
 
 import argparse
-import ctypes
 import hashlib
 import importlib.util
+import itertools
 import json
 import os
 import platform
@@ -18,7 +18,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,22 +48,30 @@ XLA_INCLUDES = [
     "shardy",
 ]
 CACHE_CURE = "Set TF_FLOWOPS_CACHE to a folder that is writable and has room."
-NVCC_CURE = (
-    "Install the 'cuda' extra (pip install '.[cuda]'; it needs driver 580 or later), "
-    "or put a CUDA toolkit's nvcc on PATH or under CUDA_HOME."
-)
+# Small, and it includes the headers on which an nvcc and a host compiler fall out.
+NVCC_PROBE = SOURCES / "cuda/runner.cu.cc"
+EXTRA_OLDEST_ARCHITECTURE = 75  # that the nvcc of the 'cuda' extra compiles for
 
 
 class BuildError(ImportError):
     """The library could not be built or used. The message gives the next step."""
 
 
-class CudaUnavailableError(Exception):
-    """Why the CUDA kernels are left out."""
+class CommandError(BuildError):
+    """A compiler or linker ran and failed."""
+
+    def __init__(self, command: Sequence[str], output: str) -> None:
+        super().__init__(
+            f"tf_flowops could not build its kernels.\n\n$ {shlex.join(command)}\n{output}\n"
+            "Check that the disk has room, and that CXX names a C++17 compiler (which nvcc must "
+            "support too, if it is the one that failed). Then import again."
+        )
+        complaint = re.search(r"(?im)^.*\b(error|fatal)\b.*", output)
+        self.cause = " ".join((complaint[0] if complaint else output).split())
 
 
-class NoNvccError(CudaUnavailableError):
-    """There is a GPU, but no compiler for it."""
+class NoNvccError(Exception):
+    """No nvcc can compile for the GPUs. The message gives the causes and the next step."""
 
 
 @dataclass(frozen=True)
@@ -98,12 +106,7 @@ def run(command: Sequence[str], folder: Path | None = None) -> str:
             f"({error.strerror}). Install a C++17 compiler such as g++, or name one in CXX."
         ) from None
     if result.returncode:
-        raise BuildError(
-            f"tf_flowops could not build its kernels.\n\n$ {shlex.join(command)}\n"
-            f"{result.stdout}{result.stderr}\n"
-            "Check that the disk has room, and that CXX names a C++17 compiler (which nvcc must "
-            "support too, if it is the one that failed). Then import again."
-        )
+        raise CommandError(command, result.stdout + result.stderr)
     return result.stdout
 
 
@@ -140,49 +143,28 @@ def cache_folder() -> Path:
         raise BuildError(f"tf_flowops found no home folder for its cache. {CACHE_CURE}") from None
 
 
-def query_driver() -> tuple[int, tuple[int, ...]]:
-    """The driver's major CUDA version and the GPUs' architectures.
-
-    NVML answers without opening a GPU, so `set_memory_growth` still works afterwards.
-    """
-    if not tf.test.is_built_with_cuda():
-        raise CudaUnavailableError("this TensorFlow was built without CUDA")
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        raise CudaUnavailableError("CUDA_VISIBLE_DEVICES hides every GPU")
-    try:
-        nvml = ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
-        raise CudaUnavailableError("no NVIDIA driver is installed") from None
-    if nvml.nvmlInit_v2():
-        raise CudaUnavailableError("the NVIDIA driver did not answer")
-    version, count, major, minor = (ctypes.c_int() for _ in range(4))
-    nvml.nvmlSystemGetCudaDriverVersion(ctypes.byref(version))
-    nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
-    architectures = set()
-    for index in range(count.value):
-        gpu = ctypes.c_void_p()
-        if not nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(gpu)):
-            nvml.nvmlDeviceGetCudaComputeCapability(gpu, ctypes.byref(major), ctypes.byref(minor))
-            architectures.add(10 * major.value + minor.value)
-    nvml.nvmlShutdown()
-    if not architectures:
-        raise CudaUnavailableError("the NVIDIA driver lists no GPU")
-    return version.value // 1000, tuple(sorted(architectures))
-
-
-def nvcc_candidates() -> Iterator[str]:
-    folders = [os.environ.get("PATH", "")]
+def nvcc_candidates() -> list[str]:
+    folders = os.get_exec_path()
     if home := os.environ.get("CUDA_HOME"):
         folders.append(str(Path(home, "bin")))
     if wheels := importlib.util.find_spec("nvidia"):
         for root in wheels.submodule_search_locations or []:
             folders += map(str, sorted(Path(root).glob("cu[0-9]*/bin"), reverse=True))
-    return filter(None, (shutil.which("nvcc", path=folder) for folder in folders))
+    found: dict[Path, str] = {}
+    for folder in [*folders, "/usr/local/cuda/bin"]:
+        if nvcc := shutil.which("nvcc", path=folder):
+            found.setdefault(Path(nvcc).resolve(), nvcc)
+    return list(found.values())
 
 
-def find_nvcc(architectures: Sequence[int], driver_major: int | None = None) -> Cuda:
-    """The first nvcc that can compile for `architectures` and is no newer than the driver."""
-    objections = []
+def find_nvcc(
+    architectures: Sequence[int], driver_major: int | None = None, doubtful: Sequence[int] = ()
+) -> Cuda:
+    """The first nvcc that is no newer than the driver, and compiles a file for `architectures`.
+
+    Of the `doubtful` architectures, those that it knows are built too.
+    """
+    objections, compiler_failed = [], False
     for nvcc in nvcc_candidates():
         try:
             version = run([nvcc, "--version"])
@@ -198,13 +180,36 @@ def find_nvcc(architectures: Sequence[int], driver_major: int | None = None) -> 
         elif driver_major is not None and major > driver_major:
             objections.append(f"{nvcc} is CUDA {major}, but the driver stops at {driver_major}")
         else:
-            return Cuda(nvcc, version, tuple(architectures))
-    raise NoNvccError(f"{'; '.join(objections) or 'no nvcc was found'}. {NVCC_CURE}")
+            wanted = {*architectures, *(a for a in doubtful if f"sm_{a}" in known)}
+            cuda = Cuda(nvcc, version, tuple(sorted(wanted)))
+            builder = Builder(cuda)
+            try:
+                builder.compile(builder.cuda_unit(cuda, NVCC_PROBE))
+                return cuda
+            except CommandError as error:
+                objections.append(f"{nvcc} fails with {shlex.join(builder.cxx)} ({error.cause})")
+                compiler_failed = True
+            except OSError as error:
+                objections.append(f"{nvcc} could not be tried in the cache ({error})")
+    cure = nvcc_cure(architectures, driver_major)
+    if compiler_failed:
+        cure += " Or name a compiler that your nvcc supports in CXX."
+    raise NoNvccError(f"{'; '.join(objections) or 'no nvcc was found'}. {cure}")
 
 
-def find_cuda() -> Cuda:
-    driver_major, architectures = query_driver()
-    return find_nvcc(architectures, driver_major)
+def nvcc_cure(architectures: Sequence[int], driver_major: int | None) -> str:
+    extra = "the 'cuda' extra (pip install '.[cuda]')"
+    toolkit = "Put the nvcc of a recent CUDA 12 toolkit on PATH or under CUDA_HOME"
+    if min(architectures) < EXTRA_OLDEST_ARCHITECTURE:
+        cure = f"{toolkit}, since CUDA 13 has dropped sm_{min(architectures)}"
+        if driver_major and max(architectures) >= EXTRA_OLDEST_ARCHITECTURE:
+            cure += ", or hide that GPU with CUDA_VISIBLE_DEVICES"
+        return cure + (". The driver must be 525 or later." if (driver_major or 12) < 12 else ".")
+    if driver_major is None or driver_major >= 13:
+        return f"Install or upgrade {extra}."
+    if driver_major == 12:
+        return f"{toolkit}, or update the driver to 580 or later and install {extra}."
+    return f"Update the driver to 580 or later, and install {extra}."
 
 
 def with_headers(sources: Sequence[Path], folders: Sequence[Path]) -> list[Path]:
@@ -228,6 +233,11 @@ class Builder:
             raise BuildError(f"tf_flowops runs on Linux, WSL2 included, not on {sys.platform}.")
         if tuple(map(int, tf.__version__.split(".")[:2])) < (2, 20):
             raise BuildError(f"tf_flowops needs TensorFlow 2.20 or later, found {tf.__version__}.")
+        if cuda and not tf.test.is_built_with_cuda():
+            raise BuildError(
+                "This TensorFlow was built without CUDA, and cannot use CUDA kernels. "
+                "Leave out --cuda-arch, or install the 'tensorflow' package in its place."
+            )
         self.cuda = cuda
         self.cxx = shlex.split(os.environ.get("CXX") or "c++")
         self.toolchain = run([*self.cxx, "--version"]) + platform.machine()
@@ -248,7 +258,13 @@ class Builder:
         codes = [f"-gencode=arch=compute_{name},code=sm_{name}" for name in names]
         newest = max(cuda.architectures)  # as PTX too, for the GPUs that come after it
         codes.append(f"-gencode=arch=compute_{newest},code=compute_{newest}")
-        return [cuda.nvcc, "-ccbin", self.cxx[-1], *codes]
+        # In CXX a wrapper such as ccache may come before the compiler, and flags after it.
+        programs = list(itertools.takewhile(lambda word: not word.startswith("-"), self.cxx))
+        host_flags = [f'-Xcompiler="{flag}"' for flag in self.cxx[len(programs) :]]
+        return [cuda.nvcc, "-ccbin", programs[-1], *host_flags, *codes]
+
+    def cuda_unit(self, cuda: Cuda, source: Path) -> Unit:
+        return Unit((*self.nvcc_command(cuda, source), *NVCC_FLAGS), (source,))
 
     def units(self) -> list[Unit]:
         """In link order."""
@@ -270,8 +286,7 @@ class Builder:
             Unit((*cxx, "-O3", *self.tensorflow_flags()), (SOURCES / "cpu/runner.cc",)),
         ]
         if self.cuda:
-            for source in sorted(SOURCES.rglob("*.cu.cc")):
-                units.append(Unit((*self.nvcc_command(self.cuda, source), *NVCC_FLAGS), (source,)))
+            units += [self.cuda_unit(self.cuda, file) for file in sorted(SOURCES.rglob("*.cu.cc"))]
         for target in SIMD_TARGETS if platform.machine() == "x86_64" else ["baseline"]:
             command = (*cxx, *KERNEL_FLAGS, f"-DFLOWOPS_TARGET={target}", *SIMD_TARGETS[target])
             units += [
@@ -288,7 +303,7 @@ class Builder:
             self.toolchain, nvcc, *(tensorflow if w.startswith("-isystem") else w for w in words)
         )
 
-    def compile(self, unit: Unit, scratch: Path) -> Path:
+    def compile(self, unit: Unit) -> Path:
         files = with_headers(unit.sources, self.include_folders)
         key = digest(self.commands_digest([unit]), *(file.read_bytes() for file in files))
         cached = cache_folder() / "objects" / f"{key}.o"
@@ -297,9 +312,12 @@ class Builder:
             *earlier, last = map(str, unit.sources)
             includes = [f"-I{folder}" for folder in self.include_folders]
             includes += [word for source in earlier for word in ("-include", source)]
-            run([*unit.command, *includes, "-c", last, "-o", cached.name], scratch)
-            checksum.write_text(digest((scratch / cached.name).read_bytes()))
-            (scratch / cached.name).replace(cached)
+            cached.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
+                fresh = Path(scratch, cached.name)
+                run([*unit.command, *includes, "-c", last, "-o", fresh.name], fresh.parent)
+                checksum.write_text(digest(fresh.read_bytes()))
+                fresh.replace(cached)
         return cached
 
     def link(self, objects: Sequence[Path], scratch: Path) -> None:
@@ -327,16 +345,11 @@ class Builder:
         """Builds into `output`, where the manifest appears last and vouches for the library."""
         from tqdm import tqdm
 
-        objects_folder = cache_folder() / "objects"
-        objects_folder.mkdir(parents=True, exist_ok=True)
         output.mkdir(parents=True, exist_ok=True)
-        with (
-            tempfile.TemporaryDirectory(dir=objects_folder) as compiling,
-            tempfile.TemporaryDirectory(dir=output) as linking,
-        ):
+        with tempfile.TemporaryDirectory(dir=output) as linking:
             pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
             try:
-                jobs = [pool.submit(self.compile, unit, Path(compiling)) for unit in self.units()]
+                jobs = [pool.submit(self.compile, unit) for unit in self.units()]
                 for job in tqdm(as_completed(jobs), "compiling", len(jobs), disable=None):
                     job.result()
             finally:
@@ -356,7 +369,7 @@ class Builder:
 
 def built_library(folder: Path) -> Library:
     """The library in `folder`, if it is whole and was made for these sources and TensorFlow."""
-    cure = "Build it again with build_ops.py, or unset TF_FLOWOPS_LIBRARY."
+    cure = "Build it again with tf-flowops build, or unset TF_FLOWOPS_LIBRARY."
     try:
         manifest = json.loads((folder / MANIFEST_NAME).read_text())
         whole = manifest["library"] == digest((folder / LIBRARY_NAME).read_bytes())
@@ -396,7 +409,7 @@ def cached_library(builder: Builder) -> Library:
         ) from None
 
 
-def main() -> None:
+def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Builds the library of tf_flowops ahead of time.")
     parser.add_argument("--output", type=Path, required=True, help="for TF_FLOWOPS_LIBRARY")
     parser.add_argument(
@@ -404,13 +417,13 @@ def main() -> None:
         type=lambda text: [int(number) for number in text.split(",")],
         help="GPU architectures such as 80,90; without it, CPU kernels only",
     )
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     try:
         cuda = find_nvcc(arguments.cuda_arch) if arguments.cuda_arch else None
         if cuda:
             print(f"Compiling the CUDA kernels with {cuda.nvcc}", file=sys.stderr)
         print(Builder(cuda).build(arguments.output.absolute()).path)
-    except (BuildError, CudaUnavailableError, OSError) as error:
+    except (BuildError, NoNvccError, OSError) as error:
         sys.exit(str(error))
 
 

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -16,6 +17,7 @@ import pytest
 
 import build_ops
 from build_ops import BuildError
+from tests.native.scripts import script
 from tf_flowops import _native
 
 ROOT = Path(__file__).parents[2]
@@ -26,17 +28,6 @@ import tf_flowops
 ones = tf.ones([1, 2, 2, 1])
 print(tf.function(tf_flowops.correlation, jit_compile=True)(ones, 3 * ones, 0).numpy().mean())
 """
-
-
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    build_ops.cached_library(build_ops.Builder(None))
-    folder = tmp_path / "caché with spaces"
-    folder.mkdir()
-    (folder / "objects").symlink_to(build_ops.cache_folder() / "objects")
-    monkeypatch.setenv("TF_FLOWOPS_CACHE", str(folder))
-    monkeypatch.delenv("TF_FLOWOPS_LIBRARY", raising=False)
-    return folder
 
 
 def start(code, folder, site=ROOT, **environment):
@@ -53,13 +44,6 @@ def start(code, folder, site=ROOT, **environment):
     )
 
 
-def script(path, body):
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(f"#!/bin/sh\n{body}\n")
-    path.chmod(0o755)
-    return path
-
-
 def build():
     return build_ops.cached_library(build_ops.Builder(None))
 
@@ -69,11 +53,11 @@ def replace_linker(folder, body):
     return {"COMPILER_PATH": str(script(folder / "linker/ld", body).parent)}
 
 
-def test_eight_imports_at_once_build_once(cache, tmp_path):
-    users = [start("import tf_flowops", tmp_path) for _ in range(8)]
-    errors = "".join(user.communicate()[1] for user in users)
-    assert [user.returncode for user in users] == [0] * 8, errors
-    assert errors.count("building CPU kernels") == 1
+def test_eight_builds_at_once_link_once(cache, capsys):
+    with ThreadPoolExecutor(8) as pool:  # each opens the lock's file itself, as a process would
+        libraries = [pool.submit(build) for _ in range(8)]
+    assert len({library.result() for library in libraries}) == 1
+    assert capsys.readouterr().err.count("building CPU kernels") == 1
 
 
 def test_an_import_works_after_a_builder_was_killed(cache, tmp_path):
@@ -141,14 +125,13 @@ def test_a_damaged_library_is_rebuilt(cache, name, content):
 @pytest.mark.parametrize("kept", [0, 100], ids=["emptied", "cut off"])
 def test_a_damaged_object_file_is_compiled_again(monkeypatch, tmp_path, kept):
     monkeypatch.setenv("TF_FLOWOPS_CACHE", str(tmp_path))
-    (tmp_path / "objects").mkdir()
     (tmp_path / "one.cc").write_text("int one() { return 1; }")
     builder = build_ops.Builder(None)
     unit = build_ops.Unit(tuple(builder.cxx), (tmp_path / "one.cc",))
-    path = builder.compile(unit, tmp_path)
+    path = builder.compile(unit)
     whole = path.read_bytes()
     path.write_bytes(whole[:kept])
-    assert builder.compile(unit, tmp_path).read_bytes() == whole
+    assert builder.compile(unit).read_bytes() == whole
 
 
 @pytest.mark.parametrize("part", ["sources", "tensorflow"])
@@ -239,43 +222,6 @@ def test_other_systems_get_one_clear_error(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(BuildError, match=r"runs on Linux.*not on darwin"):
         build()
-
-
-@pytest.mark.parametrize(
-    ("release", "architecture", "driver", "objection"),
-    [
-        ("12.6", 120, 13, "cannot compile for sm_120"),
-        ("13.0", 90, 12, "driver stops at 12"),
-        ("11.8", 80, 13, "older than CUDA 12"),
-    ],
-)
-def test_an_unfit_nvcc_is_passed_over(
-    monkeypatch, tmp_path, release, architecture, driver, objection
-):
-    unfit = script(tmp_path / "unfit", f"echo release {release}, sm_80 sm_90")
-    fit = script(tmp_path / "fit", "echo release 12.8, sm_80 sm_90 sm_120")
-    monkeypatch.setattr(build_ops, "nvcc_candidates", lambda: [str(unfit)])
-    with pytest.raises(build_ops.NoNvccError, match=f"{objection}.*'cuda' extra"):
-        build_ops.find_nvcc([architecture], driver)
-    monkeypatch.setattr(build_ops, "nvcc_candidates", lambda: [str(unfit), str(fit)])
-    assert build_ops.find_nvcc([architecture], driver).nvcc == str(fit)
-
-
-def test_a_gpu_without_nvcc_gets_one_warning_and_the_cpu_kernels(cache, monkeypatch):
-    monkeypatch.setattr(_native._build, "query_driver", lambda: (13, (90,)))
-    monkeypatch.setattr(_native._build, "nvcc_candidates", list)
-    with pytest.warns(UserWarning, match=r"your GPU: no nvcc was found.*'cuda' extra") as warnings:
-        library, _ = _native._find_library()
-    assert len(warnings) == 1
-    assert library.path == build().path
-
-
-def test_layers_decline_xla_beside_a_gpu_that_our_kernels_cannot_use(monkeypatch):
-    from tf_flowops import layers
-
-    monkeypatch.setattr(_native, "cuda_architectures", ())
-    monkeypatch.setattr(_native.tf.config, "get_visible_devices", lambda kind: ["a GPU"])
-    assert not layers.Correlation().supports_jit
 
 
 @pytest.mark.skipif(not shutil.which("objdump"), reason="needs objdump")

@@ -15,6 +15,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_flowops._native import gpus
+
 
 def _import_build_script() -> ModuleType:
     package = Path(__file__).parents[1]
@@ -29,16 +31,32 @@ def _import_build_script() -> ModuleType:
 
 def _find_library() -> tuple[Any, str]:
     """The library, and why it has no CUDA kernels if it has none."""
+    library = cuda = None
     if prebuilt := os.environ.get("TF_FLOWOPS_LIBRARY"):
-        return _build.built_library(Path(prebuilt)), f"{prebuilt} was built without --cuda-arch"
-    cuda, reason = None, ""
+        library = _build.built_library(Path(prebuilt))
+        if library.cuda_architectures:
+            return library, ""
     try:
-        cuda = _build.find_cuda()
-    except _build.CudaUnavailableError as error:
+        visible = gpus.visible_gpus()
+        if library:
+            wanted = ",".join(map(str, visible.architectures))
+            reason = _warn(
+                f"{prebuilt} was built without CUDA kernels. Build it again with "
+                f"--cuda-arch {wanted}, or unset TF_FLOWOPS_LIBRARY."
+            )
+        else:
+            cuda = _build.find_nvcc(visible.architectures, visible.driver, visible.doubtful)
+            reason = ""
+    except gpus.NoGpuError as error:
         reason = str(error)
-        if isinstance(error, _build.NoNvccError):
-            warnings.warn(f"tf_flowops runs on the CPU, not on your GPU: {reason}", stacklevel=2)
-    return _build.cached_library(_build.Builder(cuda)), reason
+    except (gpus.SilentDriverError, _build.NoNvccError) as error:
+        reason = _warn(str(error))
+    return library or _build.cached_library(_build.Builder(cuda)), reason
+
+
+def _warn(reason: str) -> str:
+    warnings.warn(f"tf_flowops runs on the CPU, not on your GPU: {reason}", stacklevel=3)
+    return reason
 
 
 def _load(library: Path) -> Any:

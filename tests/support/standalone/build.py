@@ -1,6 +1,5 @@
 """Builds the CUDA kernels into a library that needs no TensorFlow."""
 
-import tempfile
 from pathlib import Path
 
 import typer
@@ -24,9 +23,7 @@ class StandaloneBuilder(build_ops.Builder):
         host_flags = "-Xcompiler=" + ",".join([*build_ops.CXX_FLAGS, *self.adapter_flags()])
         units = [build_ops.Unit((*nvcc, host_flags), (*common, *schemas, HERE / "driver.cc"))]
         units += [u for u in self.units() if u.command[0] == nvcc[0] and wanted(u.sources[0])]
-        (build_ops.cache_folder() / "objects").mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=build_ops.cache_folder()) as scratch:
-            objects = [str(self.compile(unit, Path(scratch))) for unit in units]
+        objects = [str(self.compile(unit)) for unit in units]
         build_ops.run([*nvcc, "--no-device-link", "-shared", *objects, "-o", str(output)])
 
 
