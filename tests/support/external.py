@@ -1,17 +1,22 @@
-"""Real image pairs and RAFT checkpoints, whose licences keep them out of the repository."""
+"""Real image pairs and RAFT checkpoints, whose licences keep them out of the repository.
+
+`tests/README.md` lists them.
+"""
 
 import os
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(os.environ.get("TF_FLOWOPS_TEST_DATA", Path(__file__).parents[3] / "shared"))
+NAMED = os.environ.get("TF_FLOWOPS_TEST_DATA")
+ROOT = Path(NAMED or Path(__file__).parents[3] / "shared").absolute()
+EXPECTED = bool(NAMED or (os.environ.get("CI") and ROOT.is_dir()))
 
 
 def external(relative):
-    """The path of an external file or folder. Without it a test skips, but fails in CI."""
+    """The path of an external file or folder. Without it a test skips, unless it was expected."""
     path = ROOT / relative
     if not path.exists():
-        stop = pytest.fail if os.environ.get("CI") else pytest.skip
-        stop(f"{path} is absent: set TF_FLOWOPS_TEST_DATA to the folder that holds {relative}")
+        stop = pytest.fail if EXPECTED else pytest.skip
+        stop(f"{path} is absent: tests/README.md says what TF_FLOWOPS_TEST_DATA must hold")
     return path
