@@ -3,13 +3,17 @@ PYTHON ?= python3
 EXTRAS ?=
 PYTEST_ARGS ?= -n 2
 
-.PHONY: demo test
+.PHONY: demo test help
 
 demo: .venv-tools/installed$(EXTRAS)
 	.venv-tools/bin/tf-flowops demo
 
 test: .venv-test/installed$(EXTRAS)
 	.venv-test/bin/pytest $(PYTEST_ARGS)
+
+# Stores the commands' --help, after a change to their options.
+help: .venv-test/installed$(EXTRAS)
+	.venv-test/bin/python -m tf_flowops_launcher.write_help
 
 .PRECIOUS: .venv-%/installed$(EXTRAS)
 .venv-%/installed$(EXTRAS): pyproject.toml

@@ -52,6 +52,8 @@ def run_python(block, namespace, page):
 
 
 def run_command(words):
+    if words[1] == "build":  # takes minutes, and has its own test
+        return check_command("python", "build_ops.py", *words[2:])
     if words[1] == "train":  # each is an example of its own, and not a run to resume
         shutil.rmtree("run", ignore_errors=True)
         words = [*words, *SHORT_RUN.split()]

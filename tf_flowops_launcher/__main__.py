@@ -1,0 +1,3 @@
+from tf_flowops_launcher import main
+
+main()
