@@ -1,4 +1,6 @@
 import csv
+import itertools
+import types
 
 import filelock
 import keras
@@ -9,6 +11,7 @@ import tensorflow as tf
 from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
 from tests.training import tiny
 from tf_flowops import data, io, metrics, models, training
+from tf_flowops.training import _loop
 from tf_flowops.training._batches import Batches
 
 
@@ -38,6 +41,20 @@ def test_a_run_that_is_out_of_time_resumes_exactly(listed, tmp_path):
     tiny.assert_same_weights(models.load(tmp_path / "parts" / "last.keras"), whole)
     seconds = [float(row["seconds"]) for row in read_curve(tmp_path / "parts")]
     assert seconds == sorted(seconds)
+
+
+def test_a_length_in_minutes_runs_the_schedule_by_the_clock_over_two_starts(
+    listed, tmp_path, monkeypatch
+):
+    ticks = itertools.count()
+    monkeypatch.setattr(_loop, "time", types.SimpleNamespace(monotonic=lambda: next(ticks)))
+    monkeypatch.setattr(_loop, "_GPU_STEPS_PER_LOOK", 1)
+    timed = {"length_minutes": 0.2, "warmup": 0.25, "checkpoint_every": 1}
+    assert tiny.run(listed, tmp_path, changes=timed, minutes=0.1)[1] < 12
+    assert tiny.run(listed, tmp_path, changes=timed)[1] == 12
+    assert tiny.run(listed, tmp_path, changes=timed)[1] == 12
+    rates = [float(row["learning_rate"]) / 0.02 for row in read_curve(tmp_path)]
+    assert rates == pytest.approx([0, 1 / 3, 2 / 3, *np.arange(9, 0, -1) / 9], abs=1e-3)
 
 
 def test_the_best_model_outlives_worse_checkpoints_of_a_later_start(listed, tmp_path):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import keras
 import typer
 
-from tf_flowops import data, models, training
+from tf_flowops import data, models, training, tune_xla
 from tf_flowops.cli import _data_sets
 from tf_flowops.data.layouts import CHAIRS_SPLIT_FILE
 from tf_flowops.training import Recipe
@@ -44,6 +44,9 @@ def train(
         str | None, typer.Option(help="Fine-tune this model instead, with batch norm frozen.")
     ] = None,
     steps: Annotated[int, typer.Option(help="The length of the whole run.")] = Recipe.steps,
+    length_minutes: Annotated[
+        float | None, typer.Option(help="The length by the clock, in place of --steps.")
+    ] = None,
     minutes: Annotated[
         float | None, typer.Option(help="Stop with a checkpoint after this long.")
     ] = None,
@@ -104,8 +107,10 @@ def train(
         seed=seed,
         checkpoint_every=checkpoint_every,
         validation_pairs=validation_pairs,
+        length_minutes=length_minutes,
     )
     strategy = training.default_strategy()
+    tune_xla()
     keras.utils.set_random_seed(seed)
     network = models.load(init) if init else _NETWORKS[model or _DEFAULT_NETWORK]()
     recipe = recipe.for_model(network)
@@ -139,5 +144,8 @@ def train(
         strategy=strategy,
         tensorboard=tensorboard,
     )
+    if length_minutes:
+        print(f"{output} is at step {reached}")
+        return
     advice = ": run the same command to go on" if reached < steps else ""
     print(f"{output} is at step {reached} of {steps}{advice}")

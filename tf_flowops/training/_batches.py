@@ -18,7 +18,7 @@ Source: TypeAlias = data.Scenes | Sequence[data.Pair] | tf.data.Dataset
 
 class Batches:
     def __init__(self, source: Source, recipe: Recipe, strategy: tf.distribute.Strategy) -> None:
-        self._source, self._recipe, self._strategy = source, recipe, strategy
+        self.source, self._recipe, self._strategy = source, recipe, strategy
         self.per_replica, rest = divmod(recipe.batch_size, strategy.num_replicas_in_sync)
         if rest:
             raise ValueError(
@@ -28,6 +28,8 @@ class Batches:
         self._specs = UNLABELLED_SPEC if recipe.unsupervised else LABELLED_SPEC
         self._size: Any = source.size if isinstance(source, data.Scenes) else recipe.size
         self._unreadable: Exception | None = None
+        # One XLA program has one device, and without CUDA kernels the renderer needs the CPU.
+        self._render = tf.function(self._rendered, jit_compile=supports_jit(), autograph=False)
         if isinstance(source, Sequence):
             if not source:
                 raise ValueError("there are no pairs to train on")
@@ -45,8 +47,8 @@ class Batches:
         )
 
     def starting_at(self, step: int) -> Iterator[Any]:
-        if isinstance(self._source, data.Scenes):
-            draw = self._renderer(self._source, step)
+        if isinstance(self.source, data.Scenes):
+            draw = self._renderer(step)
         else:
             datasets = functools.partial(self._dataset, step)
             draw = iter(self._strategy.distribute_datasets_from_function(datasets)).get_next
@@ -59,21 +61,32 @@ class Batches:
                     raise self._unreadable from None
                 raise
 
-    def _renderer(self, scenes: data.Scenes, step: int) -> Callable[[], Any]:
-        replicas = self._strategy.num_replicas_in_sync
-        # A seed from the host would make it wait for the device at every step.
-        counter = tf.Variable(step, dtype=tf.int64)
+    def generated(self, seed: tuple[int, int]) -> Any:
+        """One replica's batch of `Scenes`, from the program that training has compiled."""
+        return self._render(tf.constant(seed, tf.int64))[0]
 
-        def render(step: tf.Tensor) -> tuple[Any, ...]:
-            replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-            seed = tf.stack([self._recipe.seed, step * replicas + tf.cast(replica, tf.int64)])
-            return scenes.render(seed, self.per_replica).example()[: len(self._specs)]
+    def _rendered(self, seed: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        """A batch and the next seed. One from the host would make it wait for the device."""
+        assert isinstance(self.source, data.Scenes)
+        example = self.source.render(seed, self.per_replica).example()
+        return example, seed + [0, self._strategy.num_replicas_in_sync]  # noqa: RUF005
+
+    def _renderer(self, step: int) -> Callable[[], Any]:
+        def first_seed(replica: tf.distribute.experimental.ValueContext) -> tf.Tensor:
+            number = step * replica.num_replicas_in_sync + replica.replica_id_in_sync_group
+            return tf.constant([self._recipe.seed, number], tf.int64)
+
+        seeds = self._strategy.experimental_distribute_values_from_function(first_seed)
+        render = self._render
+        if self._strategy is not tf.distribute.get_strategy():
+            render = tf.function(lambda x: self._strategy.run(self._render, (x,)), autograph=False)
 
         def draw() -> Any:
-            return self._strategy.run(render, (counter.assign_add(1) - 1,))
+            nonlocal seeds
+            example, seeds = render(seeds)
+            return example[: len(self._specs)]
 
-        # One XLA program has one device, and without CUDA kernels the renderer needs the CPU.
-        return tf.function(draw, jit_compile=replicas == 1 and supports_jit(), autograph=False)
+        return draw
 
     def _dataset(self, step: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
         """Examples are numbered through the run, and each worker takes its part of every batch."""
@@ -82,10 +95,10 @@ class Batches:
         numbers = tf.data.Dataset.counter(step * part).map(
             lambda index: index // part * batch + worker * part + index % part
         )
-        if isinstance(self._source, tf.data.Dataset):
-            examples = self._source.repeat().shard(workers, worker)
+        if isinstance(self.source, tf.data.Dataset):
+            examples = self.source.repeat().shard(workers, worker)
         else:
-            examples = numbers.map(self._reader(self._source), tf.data.AUTOTUNE)
+            examples = numbers.map(self._reader(self.source), tf.data.AUTOTUNE)
         augmentation = data.Augmentation(self._size, **self._recipe.augmentation)
 
         def augment(example: tuple[Any, ...], number: tf.Tensor) -> tuple[Any, ...]:

@@ -84,7 +84,7 @@ class RunFolder:
                 self._summarise(row, *(np.asarray(batch[:2]) for batch in shown))
 
     def _summarise(self, row: dict[str, float], frames: np.ndarray, *flows: np.ndarray) -> None:
-        longest = viz.largest_magnitude(flows[-1])
+        longest = viz.largest_magnitude(flows[-1]) if flows else None
         pictures = [viz.flow_to_image(flow, max_magnitude=longest) for flow in flows]
         with self._writer.as_default(step=int(row["step"])):
             for name in row.keys() - {"step"}:

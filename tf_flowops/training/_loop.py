@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from tf_flowops import models
 from tf_flowops._core.files import PathLike
+from tf_flowops._native.xla import tune_xla
 from tf_flowops.training._batches import Batches, Source
 from tf_flowops.training._cluster import Cluster
 from tf_flowops.training._folder import RunFolder
@@ -56,6 +57,7 @@ def train(
         raise ValueError(f"only a FlowModel can be trained, not a {type(model).__name__}")
     if minutes is not None and not minutes > 0:
         raise ValueError(f"minutes must be positive, got {minutes}")
+    tune_xla()
     run = _Run(
         model,
         source,
@@ -87,79 +89,90 @@ class _Run:
         self.model = model.clone()
         self.cluster = Cluster(strategy)
         self.batches = Batches(source, recipe, strategy)
+        self.rate = tf.Variable(0.0)
         distributed = strategy is not tf.distribute.get_strategy()
         with strategy.scope() if distributed else contextlib.nullcontext():
-            self.learner = recipe.compiled(model)
+            self.learner = recipe.compiled(model, recipe.length_minutes and (lambda: self.rate))
         self.xla = self.learner.jit_compile
         self.validation = None
-        if validation is not None and self.cluster.is_chief:
+        if validation is not None and recipe.validation_pairs and self.cluster.is_chief:
             self.validation = Validation(
-                model, self.learner, validation, recipe.validation_pairs, self.batches.per_replica
+                model, self.learner, validation, recipe.validation_pairs, self.batches
             )
         self.update = tf.function(self._update, jit_compile=self.xla, autograph=False)
-        self.step, self.earlier_seconds, self.best_error = 0, 0.0, math.inf
+        self.step, self.seconds = 0, 0.0
+        self.best_error: float | None = None
 
     def train(self, seconds: float, progress: bool) -> None:
         state = self._state()
         state = self.folder.read_state(state) if self.cluster.is_chief else state
         state = self.cluster.from_chief(state)
         self._restore(state)
-        if self.step < self.recipe.steps:
+        if self._share_done() < 1:
             hidden = not (progress and self.cluster.is_chief)
             if not hidden:
-                print(f"Starting at step {self.step}. Compiling may take minutes.", file=sys.stderr)
-            batches = self._warm_up(state)
-            with tqdm(
-                total=self.recipe.steps, initial=self.step, unit="step", disable=hidden
-            ) as bar:
-                self._take_steps(batches, seconds, bar)
+                print(f"Compiling, to start at step {self.step}.", file=sys.stderr)
+            self._take_steps(self._warm_up(), seconds, hidden)
         # No worker may leave while the chief still writes.
         self.cluster.from_chief([0.0])
 
-    def _warm_up(self, state: list[np.ndarray]) -> Iterator[Any]:
-        """Compiles the step, the renderer and the validation side by side."""
+    def _warm_up(self) -> Iterator[Any]:
+        """Traces the step while the first batch is made.
+
+        Two programs never compile at once: XLA would break the CUDA graph that one is recording.
+        """
         batches = self.batches.starting_at(self.step)
         if not self.xla:
-            self._score_best()
             return batches
         blank = self.batches.blank()
-        # Tracing holds Python's lock, and this compilation is the longest, so it goes first.
-        self.update.get_concrete_function(blank)
         with ThreadPoolExecutor() as pool:
-            first, scored = pool.submit(next, batches), pool.submit(self._score_best)
-            self.update(blank)
-        scored.result()
-        self._restore(state)
+            first = pool.submit(next, batches)
+            self.update.get_concrete_function(blank)
         return itertools.chain([first.result()], batches)
 
-    def _score_best(self) -> None:
-        """Anew on every start, since the validation data may have changed."""
-        if self.validation is None:
-            return
-        if self.folder.best.exists():
-            self.best_error = self.validation.run(models.load(self.folder.best))[0]
-        else:
-            self.validation.run(self.model)
-
-    def _take_steps(self, batches: Iterator[Any], seconds: float, bar: tqdm) -> None:
+    def _take_steps(self, batches: Iterator[Any], seconds: float, hidden: bool) -> None:
         look_every = _GPU_STEPS_PER_LOOK if tf.config.get_visible_devices("GPU") else 1
         validated: dict[str, float] = {}
-        for batch in batches:
-            results = self.update(batch)
-            self.step += 1
-            finished = self.step == self.recipe.steps
-            due = finished or self.step % self.recipe.checkpoint_every == 0
-            if not due and self.step % look_every:
-                continue
-            means = {name: float(value) for name, value in results.items()}
-            self._check_finite([means["loss"]], "the loss")
-            late = self.cluster.from_chief([time.monotonic() - self.started])[0] > seconds
-            if due or late:
-                validated = self._checkpoint(means, batch)
-            bar.set_postfix(means | validated, refresh=False)
-            bar.update(self.step - bar.n)
-            if finished or late:
-                return
+        self._set_rate()
+        steps = (self.update(batch) | {"batch": batch} for batch in batches)
+        first = next(steps)
+        origin = time.monotonic() - self.seconds
+        if not hidden:
+            print(f"The first step took {time.monotonic() - self.started:.0f} s.", file=sys.stderr)
+        shape = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
+        with tqdm(total=1, initial=self._share_done(), bar_format=shape, disable=hidden) as bar:
+            for results in itertools.chain([first], steps):
+                self.step += 1
+                due = self.step % self.recipe.checkpoint_every == 0
+                if not due and self.step % look_every and self._share_done() < 1:
+                    continue
+                batch = results.pop("batch")
+                means = {name: float(value) for name, value in results.items()}
+                self._check_finite([means["loss"]], "the loss")
+                now = time.monotonic()
+                clocks = self.cluster.from_chief([now - origin, now - self.started])
+                self.seconds, spent = map(float, clocks)
+                over = self._share_done() >= 1 or spent > seconds
+                if due or over:
+                    validated = self._checkpoint(means, batch)
+                bar.set_postfix({"step": str(self.step)} | means | validated, refresh=False)
+                bar.update(min(self._share_done(), 1) - bar.n)
+                if over:
+                    return
+                self._set_rate()
+
+    def _share_done(self) -> float:
+        if self.recipe.length_minutes:
+            return self.seconds / (60 * self.recipe.length_minutes)
+        return self.step / self.recipe.steps
+
+    def _set_rate(self) -> None:
+        if self.recipe.length_minutes:
+            self.rate.assign(self._rate_at(self._share_done() * self.recipe.schedule().steps))
+
+    def _rate_at(self, step: float) -> float:
+        with tf.device("/CPU:0"):
+            return float(self.recipe.schedule()(step))
 
     def _update(self, batch: Any) -> dict[str, tf.Tensor]:
         results = self.strategy.run(self.learner.train_step, (batch,))
@@ -177,17 +190,20 @@ class _Run:
         self.folder.write_model(self.model, self.folder.last)
         validated = {}
         if self.validation is None:
-            frames = [frame[:1] for frame in self.strategy.experimental_local_results(batch)[0][0]]
-            shown: tuple[Any, ...] = (frames[0], self.model(frames))
+            frames, *truth = self.strategy.experimental_local_results(batch)[0]
+            shown: tuple[Any, ...] = (frames[0], *truth[:1])
         else:
+            if self.best_error is None:
+                # Scored anew on every start, since the validation data may have changed.
+                earlier = self.folder.best.exists() and models.load(self.folder.best)
+                self.best_error = self.validation.run(earlier)[0] if earlier else math.inf
             error, shown = self.validation.run(self.model)
             validated = {"validation_epe": error}
             if error < self.best_error:
                 self.folder.write_model(self.model, self.folder.best)
                 self.best_error = error
-        with tf.device("/CPU:0"):
-            rate = float(self.recipe.schedule()(self.step - 1))
-        row = {"step": self.step, "seconds": round(self._seconds(), 1), "learning_rate": rate}
+        rate = float(self.rate) if self.recipe.length_minutes else self._rate_at(self.step - 1)
+        row = {"step": self.step, "seconds": round(self.seconds, 1), "learning_rate": rate}
         self.folder.log(row | means | validated, shown)
         return validated
 
@@ -198,19 +214,16 @@ class _Run:
                 f"{self.folder.path} as it was: try a lower learning rate"
             )
 
-    def _seconds(self) -> float:
-        return self.earlier_seconds + time.monotonic() - self.started
-
     def _variables(self) -> list[Any]:
         return [*self.learner.weights, *self.learner.optimizer.variables]
 
     def _state(self) -> list[np.ndarray]:
-        clock = np.array([self.step, self._seconds() if self.step else 0.0], np.float64)
+        clock = np.array([self.step, self.seconds], np.float64)
         return [*(np.asarray(variable.numpy()) for variable in self._variables()), clock]
 
     def _restore(self, state: list[np.ndarray]) -> None:
         *arrays, (step, seconds) = state
         for variable, array in zip(self._variables(), arrays, strict=True):
             variable.assign(array)
-        self.step, self.earlier_seconds = int(step), float(seconds)
+        self.step, self.seconds = int(step), float(seconds)
         self.learner.reset_metrics()

@@ -12,8 +12,8 @@ from tf_flowops import losses, models
 from tf_flowops._core.arguments import choice, integer, pair
 from tf_flowops._core.registry import register
 from tf_flowops.training._muon import Muon
+from tf_flowops.training._precision import POLICIES, policy
 
-_POLICIES = {"float32": "float32", "bfloat16": "mixed_bfloat16", "float16": "mixed_float16"}
 _OPTIMIZERS = {"adamw": keras.optimizers.AdamW, "muon": Muon}
 _USUAL = {"size": (320, 448), "optimizer": "adamw", "learning_rate": 4e-4, "weight_decay": 1e-4}
 
@@ -61,6 +61,8 @@ class Recipe:
         seed: for the order, augmentation and generation of data.
         checkpoint_every: the steps between checkpoints, each of which is validated.
         validation_pairs: how many generated pairs to validate on.
+        length_minutes: the run's length by the clock, in place of `steps`. It counts from the first
+            step of each start, and the learning rate reaches 0 at its end.
     """
 
     steps: int = 100_000
@@ -81,6 +83,7 @@ class Recipe:
     seed: int = 0
     checkpoint_every: int = 1000
     validation_pairs: int = 64
+    length_minutes: float | None = None
 
     def __post_init__(self) -> None:
         self.schedule()
@@ -89,9 +92,11 @@ class Recipe:
         integer("batch_size", self.batch_size, 1, 65536)
         integer("seed", self.seed, 0, 2**31 - 1)
         integer("checkpoint_every", self.checkpoint_every, 1, 10**9)
-        integer("validation_pairs", self.validation_pairs, 1, 4096)
+        integer("validation_pairs", self.validation_pairs, 0, 4096)
+        if self.length_minutes is not None and not 0 < self.length_minutes < math.inf:
+            raise ValueError(f"length_minutes must be positive, got {self.length_minutes}")
         if self.precision is not None:
-            choice("precision", self.precision, list(_POLICIES))
+            choice("precision", self.precision, list(POLICIES))
         if not (0 <= self._setting("weight_decay") < math.inf and 0 < self.clip_norm < math.inf):
             raise ValueError(
                 "weight_decay must be at least 0 and clip_norm positive, "
@@ -111,12 +116,13 @@ class Recipe:
         return dataclasses.replace(self, **settings)
 
     def schedule(self) -> OneCycle:
-        """The learning rate at each step."""
-        return OneCycle(self._setting("learning_rate"), self.steps, self.warmup)
+        """The learning rate at each step, or with `length_minutes` at each millionth of the run."""
+        steps = 10**6 if self.length_minutes else self.steps
+        return OneCycle(self._setting("learning_rate"), steps, self.warmup)
 
-    def compiled(self, model: models.FlowModel) -> models.FlowModel:
+    def compiled(self, model: models.FlowModel, rate: Any = None) -> models.FlowModel:
         """A copy of `model` that is compiled in this way, with its optimizer built."""
-        changes: dict[str, Any] = {"dtype": _POLICIES[self.precision or _best_precision()]}
+        changes: dict[str, Any] = {"dtype": policy(self.precision)}
         if self.iterations is not None:
             if "iterations" not in model.get_config():
                 raise ValueError(f"{type(model).__name__} has no iterations")
@@ -128,7 +134,10 @@ class Recipe:
                 layer.synchronized = tf.distribute.has_strategy()
         whole = self.for_model(model)
         optimizer = _OPTIMIZERS[whole._setting("optimizer")](
-            whole.schedule(), whole.weight_decay, epsilon=1e-8, global_clipnorm=self.clip_norm
+            rate or whole.schedule(),
+            whole.weight_decay,
+            epsilon=1e-8,
+            global_clipnorm=self.clip_norm,
         )
         loss = self.loss or (_unflow_loss() if self.unsupervised else None)
         copy.compile(optimizer, loss, jit_compile="auto" if self.xla is None else self.xla)
@@ -139,10 +148,3 @@ class Recipe:
 def _unflow_loss() -> losses.Unsupervised:
     terms = {"census": 1.0, "smoothness_2": 3.0, "consistency": 0.2, "occlusion": 12.4}
     return losses.Unsupervised(terms, occlusion="fb")
-
-
-def _best_precision() -> str:
-    gpus = tf.config.get_visible_devices("GPU")
-    details = map(tf.config.experimental.get_device_details, gpus)
-    oldest = min((gpu.get("compute_capability", (0, 0)) for gpu in details), default=(0, 0))
-    return "bfloat16" if oldest >= (8, 0) else "float32"

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 
 from tf_flowops import data, metrics, models
+from tf_flowops.training._batches import Batches
 
 HeldOut: TypeAlias = data.Scenes | Sequence[data.Pair]
 
@@ -22,13 +23,13 @@ class Validation:
         learner: models.FlowModel,
         source: HeldOut,
         count: int,
-        batch_size: int,
+        batches: Batches,
     ) -> None:
         generated = isinstance(source, data.Scenes)
         if isinstance(source, Sequence) and not (source and all(pair.flow for pair in source)):
             raise ValueError("validation needs pairs with true flow")
         self._model = model.clone(dtype=learner.dtype_policy.name)
-        self._source, self._count, self._batch_size = source, count, batch_size
+        self._source, self._count, self._training = source, count, batches
         # XLA would compile once for each size, and files come in many.
         self._judge = tf.function(
             self._flow_and_error,
@@ -57,9 +58,11 @@ class Validation:
     @functools.cached_property
     def _rendered(self) -> list[Any]:
         assert isinstance(self._source, data.Scenes)
-        size = min(self._count, self._batch_size)
-        batches = range(-(-self._count // size))
-        return [self._source.render((_SEED, number), size).example() for number in batches]
+        size = self._training.per_replica
+        seeds = [(_SEED, number) for number in range(-(-self._count // size))]
+        if self._source is self._training.source:
+            return [self._training.generated(seed) for seed in seeds]
+        return [self._source.render(seed, size).example() for seed in seeds]
 
     def _flow_and_error(
         self, frames: Any, true: tf.Tensor, valid: tf.Tensor
