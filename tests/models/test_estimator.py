@@ -95,6 +95,31 @@ def test_models_that_cannot_be_traced_and_lists_of_flows_work():
     np.testing.assert_allclose(flow, CLIP[1, ..., :2] / 255, atol=1e-6)
 
 
+def test_a_stream_goes_through_an_overridden_call():
+    class Doubled(Tiny):
+        def call(self, inputs):
+            return 2 * super().call(inputs)
+
+    model = Doubled()
+    (result,) = models.Estimator(model).stream(CLIP[:2])
+    np.testing.assert_allclose(result.forward, eagerly(model, *CLIP[:2]), atol=1e-5)
+
+
+def test_functional_and_lazily_built_models_work():
+    class Lazy(keras.Model):
+        def build(self, input_shape):
+            self.head = keras.layers.Conv2D(2, 1)
+
+        def call(self, inputs):
+            return self.head(inputs[0] - inputs[1])
+
+    inputs = [keras.Input(CLIP.shape[1:]) for _ in range(2)]
+    flow = keras.layers.Conv2D(2, 1)(keras.layers.Concatenate()(inputs))
+    for model in Lazy(), keras.Model(inputs, flow):
+        results = list(models.Estimator(model, batch_size=2).stream(CLIP[:4], backward=True))
+        np.testing.assert_allclose(results[2].backward, eagerly(model, CLIP[3], CLIP[2]), atol=1e-5)
+
+
 @pytest.mark.parametrize("batch_size", [1, 4])
 def test_a_stream_gives_every_result_and_encodes_each_frame_once(batch_size):
     def reused_array():
@@ -282,3 +307,16 @@ def test_the_earlier_frame_is_repeated_across_a_cut():
     (result,) = models.Estimator(sliding(3)).interpolate([(CLIP[0], []), (CLIP[1], [0.3, 0.9])])
     assert result.cut
     np.testing.assert_array_equal(list(result.frames), [CLIP[0]] * 2)
+
+
+def test_cascade_streams_what_it_gives_for_each_pair():
+    model = models.Cascade(iterations=1)
+    results = models.Estimator(model, batch_size=2).stream(
+        CLIP[:4], backward=True, uncertainty=True
+    )
+    frames = np.float32(CLIP[:4]) / 255
+    both_ways = [np.vstack([frames[:-1], frames[1:]]), np.vstack([frames[1:], frames[:-1]])]
+    flow, uncertainty = model(both_ways, uncertainty=True)
+    forward, backward, _, streamed_uncertainty, _ = zip(*results, strict=True)
+    np.testing.assert_allclose(forward + backward, flow, atol=1e-3)
+    np.testing.assert_allclose(streamed_uncertainty, uncertainty[:3], rtol=1e-3)

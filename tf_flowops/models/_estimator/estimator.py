@@ -87,7 +87,7 @@ class Estimator:
             raise ValueError(f"scale must be a positive number, got {scale}")
         self.model: Model = model if callable(model) else load(model)
         self.scale = scale
-        self._wishes = runner.Wishes(xla, half)
+        self._wishes = runner.Wishes(xla, half, scale)
         self._batch_size = batch_size if batch_size is None else integer("batch_size", batch_size)
         self._options = options
 

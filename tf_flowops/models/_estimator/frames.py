@@ -59,7 +59,9 @@ def copy_of(frames: np.ndarray) -> np.ndarray:
 
 def upload(batch: np.ndarray, name: str) -> tf.Tensor:
     """A batch from `empty_batch` as floats in [0, 1] on the device, with all its channels."""
-    frames, in_range = _as_floats(tf.experimental.dlpack.from_dlpack(batch.__dlpack__()))
+    # Outside the graph, which would hand floats back on the device that they came from.
+    sent = tf.identity(tf.experimental.dlpack.from_dlpack(batch.__dlpack__()))
+    frames, in_range = _as_floats(sent)
     if batch.dtype.kind == "f" and not on_host(in_range):
         darkest, brightest = batch[..., :3].min(), batch[..., :3].max()
         raise ValueError(
@@ -72,7 +74,6 @@ def upload(batch: np.ndarray, name: str) -> tf.Tensor:
 def _as_floats(frames: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
     if frames.dtype.is_integer:
         return tf.cast(frames, tf.float32) / frames.dtype.max, None
-    frames = tf.identity(frames)
     colours = frames[..., :3] if frames.shape[-1] == 4 else frames
     return frames, tf.reduce_all(tf.abs(colours - 0.5) <= 0.5 + _OVERSHOOT)
 

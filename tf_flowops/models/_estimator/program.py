@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -77,7 +78,7 @@ class Program:
 
         spec_of = of_any_size if any_size else tf.TensorSpec.from_tensor
         self._encode, features = None, []
-        if task.chained and hasattr(model, "encode") and hasattr(model, "match"):
+        if task.chained and _calls_in_two_steps(model):
             self._encode = trace(_encode, spec_of(pairs.first[:1]), xla=False)
             features = [tf.TensorSpec(f.shape, f.dtype) for f in self._encode.structured_outputs]
         specs = tf.nest.map_structure(spec_of, pairs)
@@ -92,6 +93,14 @@ class Program:
             flows, features = self._run(pairs, features)
         self._needs_compiling = False
         return flows, Carried(self, features)
+
+
+def _calls_in_two_steps(model: keras.Model) -> bool:
+    """Whether `encode` and `match` stand for the call, which they do not once it is overridden."""
+    own = next(vars(owner) for owner in (model, *type(model).__mro__) if "call" in vars(owner))
+    if not (inspect.isfunction(own.get("encode")) and inspect.isfunction(own.get("match"))):
+        return False
+    return list(inspect.signature(model.match).parameters)[:3] == ["first", "second", "size"]
 
 
 def _encode(model: Model, frames: tf.Tensor) -> Features:

@@ -30,13 +30,14 @@ _LONG_JOB = 256
 # TensorFlow never frees what XLA compiled, so each further shape must earn it by this much more.
 _RELUCTANCE = 4
 _MOST_PLANS = 8
-_HALF_DRIFT = 0.02  # pixels, on average
-_BATCHES_BETWEEN_CHECKS = 128
+_HALF_DRIFT = 0.02  # of the frames' own pixels, on average
+_MOST_BATCHES_BETWEEN_CHECKS = 128
 
 
 class Wishes(NamedTuple):
     xla: bool | None
     half: bool
+    scale: float
 
 
 @dataclasses.dataclass
@@ -107,9 +108,11 @@ class _Runner:
 
         if plan.may_halve and (plan.batches >= plan.next_check or not on_host(flows.finite)):
             exact = exactly(None)
-            plan.next_check = plan.batches + _BATCHES_BETWEEN_CHECKS
             plan.checks += 1
-            plan.total_drift += float(tf.reduce_mean(length(flows.forward - exact[0].forward)))
+            # The first checks come sooner, as many clips open on black frames that prove nothing.
+            plan.next_check = plan.batches + min(8 * plan.checks**2, _MOST_BATCHES_BETWEEN_CHECKS)
+            drift = tf.reduce_mean(length(flows.forward - exact[0].forward))
+            plan.total_drift += float(drift) / wishes.scale
             if not (plan.total_drift <= _HALF_DRIFT * plan.checks and on_host(flows.finite)):
                 plan.compiled, plan.may_halve = None, False
                 self._compilations -= 1  # float32 takes its place at the next batch
