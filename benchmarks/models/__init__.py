@@ -1,0 +1,1 @@
+"""Whole jobs, as a user would run them, beside torchvision's RAFT-small."""

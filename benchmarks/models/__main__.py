@@ -1,0 +1,98 @@
+"""Prepares the jobs in several processes at once, and then times them one at a time."""
+
+import contextlib
+import functools
+import importlib.util
+import multiprocessing
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from benchmarks import records
+from benchmarks.models import commands, job, worker
+
+COLUMNS = {"ours": "ours", "eager": "torchvision", "compiled": "torch.compile"}
+Preparation = tuple[str, list[str], Callable[[], job.Measures]]  # its column and its rows
+
+
+def in_a_process(stack: contextlib.ExitStack, function: str, *arguments: Any) -> job.Measures:
+    pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+    rows = pool.submit(worker.prepare, function, *arguments).result()
+    return {row: lambda row=row: pool.submit(worker.measure, row).result() for row in rows}  # type: ignore[misc]
+
+
+def preparations(
+    stack: contextlib.ExitStack, model: str, gpu: bool, pairs: int, video: Callable[[], Path]
+) -> Iterator[Preparation]:
+    def apart(*call: Any) -> Callable[[], job.Measures]:
+        return functools.partial(in_a_process, stack, *call)
+
+    def command(row: str) -> job.Measures:
+        return commands.on_video(stack, row, video(), model)
+
+    single, batched, large = job.ON_DEVICE
+    from_arrays = {single: [job.ESTIMATE, job.ESTIMATE_FLOATS], batched: [], large: [job.STREAM]}
+    yield "ours", from_arrays[single], apart("library.estimate", model, gpu)
+    yield "ours", from_arrays[large], apart("library.stream", model, pairs)
+    for row in job.ON_DEVICE:
+        yield "ours", [row], apart("library.on_device", model, gpu, row)
+        if importlib.util.find_spec("torchvision"):
+            for column in ("eager", "compiled"):
+                peer = apart("peer.raft", gpu, row, column == "compiled")
+                yield column, [row, *from_arrays[row]], peer
+    for row in (job.TO_FILES, job.TO_VIDEO, job.INTERPOLATE):
+        yield "ours", [row], functools.partial(command, row)
+
+
+def main(
+    only: Annotated[str, typer.Option(help="A regular expression for the jobs.")] = "",
+    columns: Annotated[str, typer.Option(help="Those to measure.")] = ",".join(COLUMNS),
+    model: Annotated[str, typer.Option(help="What models.load takes.")] = "default",
+    gpu: Annotated[bool, typer.Option("--gpu/--cpu")] = True,
+    pairs: Annotated[int, typer.Option(min=16, help="The length of the video.")] = 300,
+    folder: Annotated[
+        Path, typer.Option(help="In memory, for the results: 17 MB for each pair.")
+    ] = Path("/dev/shm"),
+    output: records.Output = None,
+) -> None:
+    """Times whole jobs with default settings, beside torchvision's RAFT-small if installed."""
+    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # the processes share the GPU
+    os.environ.update({} if gpu else {"CUDA_VISIBLE_DEVICES": ""})
+    wanted = [row for row in job.UNITS if re.search(only, row)]
+    records.machine(gpu)  # fails now if there is no GPU
+
+    def report(row: str, figures: dict[str, float]) -> None:
+        records.record(output, "jobs", row, gpu, unit=job.UNITS[row], **figures)
+        cells = [f"{figures[column]:.3g}" if column in figures else "-" for column in COLUMNS]
+        print("|", " | ".join([row, job.UNITS[row], *cells]), "|", flush=True)
+
+    print("| job | unit |", " | ".join(COLUMNS.values()), "|\n" + "|---" * 5 + "|", flush=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        with contextlib.ExitStack() as stack, ThreadPoolExecutor(32) as threads:
+            path = Path(scratch, "footage.mp4")
+            written = threads.submit(commands.write_footage, path, pairs)
+            chosen = [
+                (column, threads.submit(prepare))
+                for column, rows, prepare in preparations(
+                    stack, model, gpu, pairs, lambda: written.result() or path
+                )
+                if column in columns.split(",") and set(rows) & set(wanted)
+            ]
+            ready = [(column, future.result()) for column, future in chosen]
+            written.result()
+            for row in wanted:
+                if figures := {column: jobs[row]() for column, jobs in ready if row in jobs}:
+                    report(row, figures)
+        if "ours" in columns and {job.FIRST_TRAINING, job.LATER_TRAINING} & set(wanted):
+            for row, seconds in commands.training_starts(Path(scratch)):
+                report(row, {"ours": seconds})
+
+
+if __name__ == "__main__":
+    typer.run(main)
