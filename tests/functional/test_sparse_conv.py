@@ -379,16 +379,23 @@ def test_auto_picks_by_density_device_and_type(device, sparsity, dtype, monkeypa
     assert is_sparse == (sparsity > 0.5 and (device == "cpu" or dtype == "float32"))
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("index", [0, 1, 2], ids=["turing", "ampere", "hopper"])
 @pytest.mark.parametrize("tf32", [False, True])
-def test_auto_prefers_hoppers_products_to_strict_float32(architecture, tf32, monkeypatch):
-    layer = layers.SparseConv2D(128, 1, sparsity=0.2)
-    layer.build((1, 5, 5, 128))
-    gpu = tf.DeviceSpec(device_type="GPU")
-    monkeypatch.setattr(tf.DeviceSpec, "from_string", lambda _: gpu)
-    monkeypatch.setattr(tf.config.experimental, "tensor_float_32_execution_enabled", lambda: tf32)
-    monkeypatch.setattr(_native, "cuda_architectures", (architecture,))
-    assert layer._is_sparse() == (architecture == 90 and not tf32)
+def test_auto_goes_by_the_generation_of_its_own_gpu(index, tf32, monkeypatch):
+    wide, sparse = (layers.SparseConv2D(128, 1, sparsity=sparsity) for sparsity in (0.2, 0.95))
+    for layer in wide, sparse:
+        layer.build((1, 5, 5, 128))
+    gpus = [{"compute_capability": capability} for capability in [(7, 5), (8, 0), (9, 0)]]
+    own = tf.DeviceSpec(device_type="GPU", device_index=index)
+    with monkeypatch.context() as patch:
+        patch.setattr(tf.DeviceSpec, "from_string", lambda _: own)
+        patch.setattr(tf.config, "get_visible_devices", lambda _: gpus)
+        patch.setattr(tf.config, "get_logical_device_configuration", lambda _: None)
+        patch.setattr(tf.config.experimental, "get_device_details", lambda gpu: gpu)
+        patch.setattr(tf.config.experimental, "tensor_float_32_execution_enabled", lambda: tf32)
+        patch.setattr(_native, "cuda_architectures", (75, 80, 90))
+        assert wide._is_sparse() == (index == 2 and not tf32)
+        assert sparse._is_sparse() == (index == 0 or not tf32)
 
 
 def test_layers_of_both_algorithms_train_with_the_default_compile():

@@ -53,6 +53,16 @@ def check_sparsity(sparsity: object) -> float:
     return float(sparsity)
 
 
+def _compute_capability(index: int) -> tuple[int, ...]:
+    """That of the GPU behind /GPU:index. One GPU may be split into several such devices."""
+    gpus = [
+        gpu
+        for gpu in tf.config.get_visible_devices("GPU")
+        for _ in tf.config.get_logical_device_configuration(gpu) or [gpu]
+    ]
+    return tuple(tf.config.experimental.get_device_details(gpus[index])["compute_capability"])
+
+
 @register
 class SparseConv2D(FlowLayer):
     """`keras.layers.Conv2D`, with its arguments, that keeps only its largest weights.
@@ -234,15 +244,17 @@ class SparseConv2D(FlowLayer):
         if self.algorithm != "auto":
             return self.algorithm == "sparse"
         density = self.values.shape[0] / math.prod(self.kernel_shape)
-        if tf.DeviceSpec.from_string(self.values.value.device).device_type != "GPU":
+        device = tf.DeviceSpec.from_string(self.values.value.device)
+        if device.device_type != "GPU":
             return density <= CPU_DENSITY
         if not _native.cuda_architectures or self.compute_dtype in ("float16", "bfloat16"):
             return False
-        tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-        if tf32 and max(_native.cuda_architectures) >= 80:
+        capability = _compute_capability(device.device_index or 0)
+        if capability >= (8, 0) and tf.config.experimental.tensor_float_32_execution_enabled():
             return False
+        has_products = capability == (9, 0) and 90 in _native.cuda_architectures
         wide = self.groups == 1 and min(self.kernel_shape[2:]) >= HOPPER_WIDTH
-        return density <= GPU_DENSITY or (wide and _native.cuda_architectures == (90,))
+        return density <= GPU_DENSITY or (wide and has_products)
 
     def _convolve_sparse(self, image: tf.Tensor) -> tf.Tensor:
         relu = self.activation is keras.activations.relu
