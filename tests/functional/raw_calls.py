@@ -137,8 +137,10 @@ def sparse_conv(dice, flags):
 
 def warp(dice, flags):
     image = dice.image()
-    points = image[1:3] if flags["relative"] else [dice.size() for _ in range(dice.randint(0, 3))]
-    return {"image": image, "positions": [image[0], *points, 2]}, {}
+    if "cubic" not in flags.get("interpolation", "") and dice.random() < 0.3:
+        image.insert(1, dice.size(5))
+    points = image[1:-1] if flags["relative"] else [dice.size() for _ in range(dice.randint(0, 3))]
+    return {"image": image, "positions": [image[0], *points, len(image) - 2]}, {}
 
 
 RECIPES = {
@@ -154,6 +156,7 @@ RECIPES = {
     "SparseKernelToDense": sparse_kernel,
     "SparseKernelValues": sparse_kernel,
     "Warp": warp,
+    "WarpLabels": warp,
 }
 
 

@@ -1,3 +1,4 @@
+import functools
 import os
 import subprocess
 import sys
@@ -57,7 +58,12 @@ def summed_by_warp_gradient(values, flow):
     return differentiate(flowops.backward_warp, [values, flow], values, [0])[1]
 
 
-@pytest.mark.parametrize("summed", [summed_by_splat, summed_by_warp_gradient])
+def summed_by_stencils(values, flow):
+    warp = functools.partial(flowops.backward_warp, border="wrap")
+    return differentiate(warp, [values, flow], values, [0])[1]
+
+
+@pytest.mark.parametrize("summed", [summed_by_splat, summed_by_warp_gradient, summed_by_stencils])
 @pytest.mark.parametrize("determinism", [False, True], ids=["default", "deterministic"])
 def test_each_sum_keeps_its_own_precision(request, device, summed, determinism):
     if determinism:

@@ -20,6 +20,7 @@ from tests.support.harness import (
 )
 from tf_flowops import layers, reference
 from tf_flowops.compat import prroi
+from tf_flowops.reference import raw_ops
 
 
 def boxes(count, batch, height, width, spread=0.4):
@@ -133,6 +134,15 @@ def test_tiny_bins_keep_their_precision(backend, corner, bin_size):
         for f, dtype in ((flowops.prroi_pool, np.float32), (reference.prroi_pool, np.float64))
     )
     assert_all_close(got, want)
+
+
+@pytest.mark.parametrize("bin_size", [1e-6, 1e-3, 0.49, 0.51])
+def test_a_portable_export_keeps_tiny_bins_and_gives_nan_past_the_batch(bin_size):
+    box = [2.3, 1.999, 2.3 + 3 * bin_size, 1.999 + 3 * bin_size]
+    rois = tf.constant([[index, *box] for index in (1, -1, 2, np.nan)], tf.float32)
+    got = raw_ops.flow_ops_prroi_pool(tf.constant(FEATURES), rois, (3, 3), 1.0)
+    assert_close(got[:2], flowops.prroi_pool(FEATURES, rois[:2], 3))
+    assert np.isnan(got[2:]).all()
 
 
 def test_a_box_one_float_wide_is_a_point_sample(backend):

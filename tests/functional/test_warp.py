@@ -1,7 +1,10 @@
+import functools
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import strategies as st
+from scipy import ndimage
 
 import tf_flowops as flowops
 from tests.support.flows import hostile_flow
@@ -13,54 +16,83 @@ from tests.support.harness import (
     check_vector,
     differentiate,
     normal,
+    trace,
     vectors,
     with_and_without_xla,
 )
-from tf_flowops import layers, reference
+from tf_flowops import _native, layers, reference
 from tf_flowops.compat import addons, unflow
 
-borders = st.sampled_from(["zero", "clamp"])
-image_shapes = st.tuples(
-    st.integers(1, 3),
-    st.integers(1, 12),
-    st.sampled_from([1, 2, 7, 20, 131]),
-    st.sampled_from([1, 2, 3, 4, 5, 8, 16, 19, 40, 67]),
-)
+BORDERS = ["zero", "clamp", "reflect", "wrap"]
+INTERPOLATIONS = ["bilinear", "nearest", "bicubic"]
+channel_counts = st.sampled_from([1, 2, 3, 4, 5, 8, 16, 19, 40, 67])
+widths = st.sampled_from([1, 2, 7, 20, 131])
+
+
+@st.composite
+def shapes_and_options(draw):
+    """Half are plain warps, which have kernels of their own."""
+    shape = [draw(st.integers(1, 3)), draw(st.integers(1, 12)), draw(widths), draw(channel_counts)]
+    if draw(st.booleans()):
+        return shape, {"border": draw(st.sampled_from(BORDERS[:2]))}
+    interpolation = draw(st.sampled_from(INTERPOLATIONS))
+    if interpolation != "bicubic" and draw(st.booleans()):
+        shape[1:2] = draw(st.integers(1, 5)), draw(st.integers(1, 5))
+    return shape, {"border": draw(st.sampled_from(BORDERS)), "interpolation": interpolation}
 
 
 @st.composite
 def warps(draw):
-    shape = draw(image_shapes)
-    flow = normal(*shape[:3], 2, scale=draw(st.sampled_from([0.5, 3, 30])))
-    return case(normal(*shape), flow.round() if draw(st.booleans()) else flow, border=draw(borders))
+    shape, options = draw(shapes_and_options())
+    flow = normal(*shape[:-1], len(shape) - 2, scale=draw(st.sampled_from([0.5, 3, 30])))
+    return case(normal(*shape), flow.round() if draw(st.booleans()) else flow, **options)
 
 
 @st.composite
 def samplings(draw):
-    shape = draw(image_shapes)
+    shape, options = draw(shapes_and_options())
     points = draw(st.lists(st.sampled_from([1, 3, 14]), max_size=3))
-    coords = normal(shape[0], *points, 2, scale=0.5) + 0.5
-    return case(normal(*shape), coords * np.float32([shape[2], shape[1]]), border=draw(borders))
+    coords = normal(shape[0], *points, len(shape) - 2, scale=0.5) + 0.5
+    return case(normal(*shape), coords * np.float32(shape[-2:0:-1]), **options)
+
+
+def warping(*shape, scale=2, **options):
+    return case(normal(*shape), normal(*shape[:-1], len(shape) - 2, scale=scale), **options)
+
+
+def hostile_volume_flow(*shape):
+    return np.concatenate([hostile_flow(*shape), hostile_flow(*shape)[:, ::-1, ..., :1]], -1)
+
+
+IMAGE, VOLUME = normal(1, 4, 4, 3), normal(1, 2, 4, 4, 3)
 
 
 class TestBackwardWarp(OpSuite):
     function, reference, layer = flowops.backward_warp, reference.backward_warp, layers.BackwardWarp
     sweep = warps()
     examples = (
-        case(normal(2, 5, 7, 3), normal(2, 5, 7, 2, scale=2), border="clamp"),
-        case(normal(1, 40, 140, 24), normal(1, 40, 140, 2, scale=6)),
-        case(normal(2, 40, 70, 3), normal(2, 40, 70, 2, scale=3)),  # one tile spans both images
-        case(normal(1, 70, 80, 2), normal(1, 70, 80, 2, scale=40)),  # too scattered for a patch
-        case(normal(1, 3, 4, 299), normal(1, 3, 4, 2)),
+        warping(2, 5, 7, 3, border="clamp"),
+        warping(1, 40, 140, 24, scale=6),
+        warping(2, 40, 70, 3, scale=3),  # one tile spans both images
+        warping(1, 70, 80, 2, scale=40),  # too scattered for a patch
+        warping(1, 3, 4, 299, scale=1),
         case(normal(1, 4, 5, 8), hostile_flow(1, 4, 5)),
         case(normal(1, 4, 5, 2), hostile_flow(1, 4, 5), border="clamp"),
+        warping(2, 37, 41, 3, scale=9, interpolation="bicubic", border="reflect"),
+        case(normal(1, 9, 19, 44), hostile_flow(1, 9, 19), interpolation="bicubic", border="wrap"),
+        case(normal(1, 4, 5, 8), hostile_flow(1, 4, 5), interpolation="nearest", border="clamp"),
+        warping(2, 6, 9, 35, 1, scale=0.3),  # neighbours share their taps
+        case(normal(1, 5, 6, 9, 7), hostile_volume_flow(1, 5, 6, 9), border="reflect"),
     )
     bad_cases = (
-        (case(normal(4, 4, 3), normal(1, 4, 4, 2)), r"image must .* got \[4, 4, 3\]"),
-        (case(normal(1, 4, 4, 3), normal(1, 4, 4, 3)), r"flow must .* got \[1, 4, 4, 3\]"),
-        (case(normal(1, 4, 4, 3), normal(1, 3, 4, 2)), r"flow must .*\[1, 4, 4, 2\], got \[1, 3,"),
+        (case(IMAGE[0], normal(1, 4, 4, 2)), r"image must .* got \[4, 4, 3\]"),
+        (case(IMAGE, normal(1, 4, 4, 3)), r"flow must .* got \[1, 4, 4, 3\]"),
+        (case(IMAGE, normal(1, 3, 4, 2)), r"flow must .*\[1, 4, 4, 2\], got \[1, 3,"),
+        (case(VOLUME, VOLUME[..., :2]), r"flow must .*\[N, D, H, W, 3\].* got \[1, 2, 4, 4, 2\]"),
         (case(np.zeros((1, 4, 4, 3), np.uint8), normal(1, 4, 4, 2)), "image must .* got uint8"),
-        (case(normal(1, 4, 4, 3), normal(1, 4, 4, 2), border="wrap"), "border must .* got 'wrap'"),
+        (warping(1, 4, 4, 3, border="mirror"), "border must .* got 'mirror'"),
+        (warping(1, 4, 4, 3, interpolation="cubic"), "interpolation must .* got 'cubic'"),
+        (case(VOLUME, VOLUME, interpolation="bicubic"), "must be bilinear or nearest for a volume"),
     )
 
 
@@ -68,15 +100,114 @@ class TestSample(OpSuite):
     function, reference, layer = flowops.sample, reference.sample, layers.Sample
     sweep = samplings()
     examples = (
+        case(normal(2, 3, 5, 7, 3), normal(2, 4, 3, 3, scale=3) + 2, border="wrap"),
         case(normal(2, 5, 7, 3), normal(2, 4, 3, 2, scale=3) + 2),
         case(normal(1, 9, 8, 3), 4 * hostile_flow(1, 17, 35), border="clamp"),
         case(normal(2, 5, 7, 16), hostile_flow(2, 300), border="clamp"),
+        case(normal(2, 5, 7, 1), 2 * hostile_flow(2, 3, 9, 33), interpolation="bicubic"),
     )
     bad_cases = (
         (case(normal(2, 4, 4, 3), normal(2, 5, 3)), r"coords must .* got \[2, 5, 3\]"),
         (case(normal(2, 4, 4, 3), normal(1, 5, 2)), r"coords must .* got \[1, 5, 2\]"),
         (case(normal(2, 4, 4, 3), normal(2)), r"coords must .* got \[2\]"),
+        (case(VOLUME, normal(1, 5, 2)), r"coords must .*\[N, \.\.\., 3\].* got \[1, 5, 2\]"),
+        (case(normal(1, 2, 2049, 1), np.float16([[[1, 1]]])), "coords.in.float16.cannot.address"),
     )
+
+
+@pytest.mark.parametrize("kernel", ["warp/stencils", "warp_grad/stencils", "warp_grad/chains"])
+@pytest.mark.parametrize("index", [0, 5, 7, 10, 11])
+def test_a_kernel_is_right_where_it_is_not_the_first_choice(device, pytestconfig, kernel, index):
+    if "chains" in kernel and device == "cpu" and not pytestconfig.getoption("--emulate-cuda"):
+        pytest.skip("only a GPU has this kernel")
+    with _native.watch_kernels(kernel) as chosen:
+        TestBackwardWarp().check(TestBackwardWarp.examples[index])
+    assert kernel in chosen
+
+
+SCIPY_MODES = dict(zip(BORDERS, ["grid-constant", "nearest", "mirror", "grid-wrap"], strict=True))
+
+
+@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("order", [0, 1])
+@pytest.mark.parametrize("sides", [(5, 7), (1, 2), (3, 4, 5)], ids=str)
+def test_borders_are_scipys(backend, border, order, sides):
+    image, coords = normal(*sides), normal(200, len(sides), scale=6)
+    want = ndimage.map_coordinates(image, coords.T[::-1], order=order, mode=SCIPY_MODES[border])
+    options = {"border": border, "interpolation": ["nearest", "bilinear"][order]}
+    assert_close(flowops.sample(image[None, ..., None], coords[None], **options)[0, :, 0], want)
+
+
+def test_bicubic_reproduces_a_quadratic_and_its_slopes(backend):
+    def surface(x, y):
+        return x * x - 2 * x * y + 3 * y * y
+
+    image = np.float32(surface(*np.meshgrid(np.arange(9), np.arange(8))))[None, ..., None]
+    coords = np.float32(np.random.default_rng(0).uniform(1, 6, (1, 50, 2)))
+    x, y = coords[..., :1], coords[..., 1:]
+    sample = functools.partial(flowops.sample, interpolation="bicubic")
+    got = differentiate(sample, [image, coords], tf.ones([1, 50, 1]), [1])
+    assert_all_close(got, [surface(x, y), np.concatenate([2 * x - 2 * y, 6 * y - 2 * x], -1)])
+
+
+def test_nearest_rounds_halves_up(backend):
+    x = np.float32([-0.50001, -0.5, np.nextafter(np.float32(0.5), np.float32(0)), 0.5, 1.5, 2.5])
+    image = np.float32([1, 2, 3]).reshape(1, 1, 3, 1)
+    got = flowops.sample(image, np.stack([x, 0 * x], -1)[None], interpolation="nearest")
+    assert got.numpy().ravel().tolist() == [0, 1, 1, 2, 3, 0]
+
+
+@with_and_without_xla
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64"])
+def test_labels_keep_every_bit(device, dtype, xla):
+    random = np.random.default_rng(0)
+    limits = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    labels = random.integers(*limits, (2, 4, 5, 6, 2), dtype, endpoint=True)
+    inputs = [labels, np.broadcast_to(np.float32([1.4, -0.5, -0.6]), (2, 4, 5, 6, 3))]
+    want = np.zeros_like(labels)
+    want[:, 1:, :, :-1] = labels[:, :-1, :, 1:]
+    twin = functools.partial(reference.backward_warp, interpolation="nearest")
+    layer = layers.BackwardWarp(interpolation="nearest")
+    for warp in twin, lambda *x: layer(list(x)):
+        got = (trace(warp, inputs, xla=True) if xla else warp)(*inputs)
+        np.testing.assert_array_equal(got, want, strict=True)
+
+
+def test_every_kind_of_sampling_is_portable(tmp_path):
+    def function(image, volume):
+        flow, labels = 3 * image[..., :2], tf.cast(9 * volume, tf.int32)
+        return [
+            flowops.backward_warp(image, flow, interpolation="bicubic", border="reflect"),
+            flowops.sample(volume, 3 * volume, border="wrap"),
+            flowops.backward_warp(labels, volume, interpolation="nearest"),
+            addons.dense_image_warp(image, flow),
+        ]
+
+    want = function(IMAGE, VOLUME)
+    flowops.export_portable(function, tmp_path, [tf.TensorSpec(x.shape) for x in (IMAGE, VOLUME)])
+    assert b"FlowOps" not in (tmp_path / "saved_model.pb").read_bytes()
+    converted = tf.lite.TFLiteConverter.from_saved_model(str(tmp_path)).convert()
+    with pytest.warns(UserWarning, match="deprecated"):
+        run = tf.lite.Interpreter(model_content=converted).get_signature_runner("serving_default")
+    outputs = run(**dict(zip(sorted(run.get_input_details()), (IMAGE, VOLUME), strict=True)))
+    assert_all_close([outputs[f"output_{index}"] for index in range(4)], want)
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [("bfloat16", 256), ("float16", 2048)])
+def test_half_precision_positions_are_refused_past_the_map_that_they_can_address(dtype, limit):
+    def calls(width):
+        maps = tf.ones([1, 1, width, 1])
+        yield lambda: flowops.sample(maps, tf.zeros([1, 1, 2], dtype))
+        yield lambda: flowops.CorrelationPyramid(maps, maps, 1, 0)(
+            tf.zeros([1, 1, width, 2], dtype)
+        )
+        box = tf.constant([[0, 0, 0, 1, 1]], dtype)
+        yield lambda: flowops.prroi_pool(maps[:, :, : -(-width // 4)], box, 1, 1 / 4)
+
+    for fitting, too_large in zip(calls(limit), calls(limit + 1), strict=True):
+        assert fitting().numpy().all()
+        with pytest.raises(TypeError, match=f"(coords|rois) in {dtype} cannot .* in float32"):
+            too_large()
 
 
 @with_and_without_xla
@@ -105,12 +236,19 @@ def test_warping_the_second_frame_puts_a_moved_dot_back(device):
     assert_close(addons.resampler(second, [[[10.0, 5.0], [10.5, 5.0]]]), [[[1.0], [0.5]]])
 
 
-@pytest.mark.parametrize(("border", "want"), [("zero", [0, 0, 0, 0]), ("clamp", [0, 3, 1, 3])])
-def test_positions_that_are_not_finite(backend, border, want):
+@pytest.mark.parametrize(
+    ("border", "want"),
+    [("zero", [0] * 4), ("clamp", [0, 3, 1, 3]), ("reflect", [0] * 4), ("wrap", [0] * 4)],
+)
+@pytest.mark.parametrize("interpolation", INTERPOLATIONS)
+def test_positions_that_are_not_finite(backend, interpolation, border, want):
     image = np.float32([1, 2, 3]).reshape(1, 1, 3, 1)
     coords = np.float32([[[np.nan, 0], [np.inf, 0], [-np.inf, 0], [1e30, -1e30]]])
     output, coords_gradient = differentiate(
-        lambda *x: flowops.sample(*x, border=border), [image, coords], tf.ones([1, 4, 1]), [1]
+        lambda *x: flowops.sample(*x, border=border, interpolation=interpolation),
+        [image, coords],
+        tf.ones([1, 4, 1]),
+        [1],
     )
     assert output.numpy().ravel().tolist() == want
     assert not coords_gradient.numpy().any()

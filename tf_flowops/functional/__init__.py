@@ -17,6 +17,7 @@ from tf_flowops.functional._correlation import correlate as correlate
 from tf_flowops.functional._lookup import build_pyramid as build_pyramid
 from tf_flowops.functional._lookup import look_up as look_up
 from tf_flowops.functional._softsplat import splat as splat
+from tf_flowops.functional._warp import resample as resample
 
 __all__ = [
     "CorrelationPyramid",

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tf_flowops._core.arguments import Spatial, TensorLike, features, positions, same_type
+from tf_flowops._core.arguments import Spatial, TensorLike, features, same_type
+from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.gradients import Gradients, keep_wanted, wanted
 from tf_flowops._core.lookup_options import checked_levels, checked_pool, checked_radius
 from tf_flowops._native import raw_ops
@@ -67,7 +68,7 @@ def build_pyramid(
 
 def look_up(pyramid: Sequence[tf.Tensor], coords: TensorLike, radius: Spatial) -> tf.Tensor:
     return raw_ops.flow_ops_correlation_lookup(
-        *pyramid, positions("coords", coords), radius=checked_radius(radius)
+        *pyramid, coordinates("coords", coords, coords), radius=checked_radius(radius)
     )
 
 

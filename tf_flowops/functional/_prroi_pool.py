@@ -4,7 +4,8 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 
 from tf_flowops._core import arguments
-from tf_flowops._core.arguments import Spatial, TensorLike, positions
+from tf_flowops._core.arguments import Spatial, TensorLike
+from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
 from tf_flowops._core.pool_options import pool_options
 from tf_flowops._native import raw_ops
@@ -23,6 +24,7 @@ def prroi_pool(
         features: [N, H, W, C].
         rois: [R, 5], as (batch index, x1, y1, x2, y2). A negative index marks a padding row, which
             gives zeros. An index past the batch is an error on the CPU, and NaN on a GPU.
+            bfloat16 is refused for a map beyond 256 of the corners' units, and float16 beyond 2048.
         output_size: The number of bins, (Ph, Pw) or one int for both.
         spatial_scale: From the corners' units to pixels of `features`, such as 1 / 16.
 
@@ -32,7 +34,7 @@ def prroi_pool(
     bins, scale = pool_options(output_size, spatial_scale)
     return raw_ops.flow_ops_prroi_pool(
         arguments.features("features", features),
-        positions("rois", rois),
+        coordinates("rois", rois, features, scale=scale),
         output_size=bins,
         spatial_scale=scale,
     )

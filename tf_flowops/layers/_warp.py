@@ -1,4 +1,4 @@
-"""Bilinear sampling layers."""
+"""The sampling layers."""
 
 from typing import Any
 
@@ -15,8 +15,10 @@ class BackwardWarp(OpLayer):
     input_names = ("image", "flow")
     feature_names = ("image",)
 
-    def __init__(self, *, border: str = "zero", **kwargs: Any) -> None:
-        super().__init__({"border": border}, **kwargs)
+    def __init__(
+        self, *, border: str = "zero", interpolation: str = "bilinear", **kwargs: Any
+    ) -> None:
+        super().__init__({"border": border, "interpolation": interpolation}, **kwargs)
 
 
 @register
@@ -27,5 +29,7 @@ class Sample(OpLayer):
     input_names = ("image", "coords")
     feature_names = ("image",)
 
-    def __init__(self, *, border: str = "zero", **kwargs: Any) -> None:
-        super().__init__({"border": border}, **kwargs)
+    def __init__(
+        self, *, border: str = "zero", interpolation: str = "bilinear", **kwargs: Any
+    ) -> None:
+        super().__init__({"border": border, "interpolation": interpolation}, **kwargs)

@@ -11,8 +11,10 @@ from tf_flowops.reference._sparse_conv import sparse_conv2d
 from tf_flowops.reference._warp import backward_warp, sample
 
 # isort: split
-# For the layers, not for users.
+# For the layers and `compat`, not for users.
+from tf_flowops.reference._correlation import correlate as correlate
 from tf_flowops.reference._sparse_conv import dense_kernel as dense_kernel
+from tf_flowops.reference._warp import resample as resample
 
 __all__ = [
     "CorrelationPyramid",

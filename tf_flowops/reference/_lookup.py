@@ -4,7 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops._core.arguments import Spatial, TensorLike, floats, positions, same_type, sizes
+from tf_flowops._core.arguments import Spatial, TensorLike, floats, same_type, sizes
+from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.lookup_options import checked_levels, checked_pool, checked_radius
 from tf_flowops.reference._precision import widen
 from tf_flowops.reference._warp import locate
@@ -49,7 +50,7 @@ class CorrelationPyramid:
             self._levels.append((flat, height, width))
 
     def __call__(self, coords: TensorLike) -> tf.Tensor:
-        coords = positions("coords", coords, self._levels[0][0].dtype)
+        coords = coordinates("coords", coords, coords, self._levels[0][0].dtype)
         x, y = tf.unstack(tf.reshape(coords, [-1, 1, 1, 2]), axis=-1)
         pool_y, pool_x = self._pool
         costs = [

@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_flowops import reference
 from tf_flowops._core.arguments import Pair, TensorLike
 from tf_flowops._core.correlation_window import Window
+from tf_flowops._core.sampling import Sampling
 from tf_flowops._core.sparse_kernel import SparseKernel
 from tf_flowops.reference._correlation import correlate
 from tf_flowops.reference._precision import widen
@@ -29,9 +30,12 @@ def flow_ops_correlation(first: tf.Tensor, second: tf.Tensor, **window: Any) -> 
     return correlate(first, second, Window(**window))
 
 
-def flow_ops_warp(image: tf.Tensor, offsets: tf.Tensor, relative: bool, border: str) -> tf.Tensor:
-    read = reference.backward_warp if relative else reference.sample
-    return read(image, offsets, border=border)
+def flow_ops_warp(image: tf.Tensor, where: tf.Tensor, **how: Any) -> tf.Tensor:
+    return reference.resample(image, where, Sampling(**how))
+
+
+def flow_ops_warp_labels(image: tf.Tensor, where: tf.Tensor, **how: Any) -> tf.Tensor:
+    return flow_ops_warp(image, where, **how, interpolation="nearest")
 
 
 def flow_ops_prroi_pool(

@@ -1,10 +1,15 @@
-// Up to four channels, a vector holds several pixels. With more, vectors run across channels.
+// A thread owns runs of positions, or for the image's gradient a band of rows. These are the plain
+// warp's kernels. Up to four channels, a vector holds several pixels. With more, vectors run across
+// channels.
 #include "kernels/warp/warp.h"
 
 #include <algorithm>
 
+#include "core/kernel_choice.h"
 #include "cpu/run_blocks.h"
 #include "cpu/scatter.h"
+#include "kernels/warp/cpu/add_tap.h"
+#include "kernels/warp/cpu/stencils.h"
 
 namespace flowops {
 namespace FLOWOPS_TARGET {
@@ -144,24 +149,6 @@ class Sampler {
   const std::vector<float> zeros_;
 };
 
-// to[i] += weight * from[i] from `done` on, for as many whole V as there are.
-template <class V>
-FLOWOPS_INLINE int AddWhole(float* to, const float* from, float weight, int done, int count) {
-  for (; done + kLanesOf<V> <= count; done += kLanesOf<V>)
-    Store(to + done, Load<V>(to + done) + weight * Load<V>(from + done));
-  return done;
-}
-
-// Without partial stores, which the next pixel's loads would have to wait for.
-FLOWOPS_INLINE void AddTap(float* to, const float* from, float weight, int count) {
-  using Pair = float __attribute__((vector_size(2 * sizeof(float))));
-  int done = AddWhole<Vec>(to, from, weight, 0, count);
-  if (done == count) return;
-  done = AddWhole<Quad>(to, from, weight, done, count);
-  if (count & 2) Store(to + done, Load<Pair>(to + done) + weight * Load<Pair>(from + done));
-  if (count & 1) to[count - 1] += weight * from[count - 1];
-}
-
 // kChannels is 0 where the count is not a constant.
 template <int kChannels>
 void AddTaps(const WarpGeometry& warp, const FlowRun run, Rows band,
@@ -207,6 +194,20 @@ void ImageGradient(const WarpGeometry& warp, const CpuCall& call) {
            });
 }
 
+void SamplePlainly(const WarpGeometry& warp, const CpuCall& call) {
+  const Sampler sampler(warp, call);
+  RunsOf(warp, call).ForEach([&](const FlowRun& run) {
+    warp.channels <= 4 ? sampler.SampleFew(run) : sampler.SampleMany(run);
+  });
+}
+
+void DifferentiatePlainly(const WarpGrad& op, const CpuCall& call) {
+  if (op.want_image) ImageGradient(op.geometry, call);
+  if (!op.want_positions) return;
+  const Sampler sampler(op.geometry, call);
+  RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) { sampler.PositionsGradient(run); });
+}
+
 }  // namespace
 }  // namespace FLOWOPS_TARGET
 
@@ -214,18 +215,23 @@ using namespace FLOWOPS_TARGET;
 
 template <>
 void RunCpu<kTarget>(const Warp& op, const CpuCall& call) {
-  const Sampler sampler(op.geometry, call);
-  RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) {
-    op.geometry.channels <= 4 ? sampler.SampleFew(run) : sampler.SampleMany(run);
+  ChooseKernel({
+      {"warp/plain", op.is_plain, true, [&] { SamplePlainly(op.geometry, call); }},
+      {"warp/stencils", true, true, [&] { SampleStencils(op.stencil, call); }},
   });
 }
 
 template <>
+void RunCpu<kTarget>(const WarpLabels& op, const CpuCall& call) {
+  SampleStencils(op.stencil, call);
+}
+
+template <>
 void RunCpu<kTarget>(const WarpGrad& op, const CpuCall& call) {
-  if (op.want_image) ImageGradient(op.geometry, call);
-  if (!op.want_positions) return;
-  const Sampler sampler(op.geometry, call);
-  RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) { sampler.PositionsGradient(run); });
+  ChooseKernel({
+      {"warp_grad/plain", op.is_plain, true, [&] { DifferentiatePlainly(op, call); }},
+      {"warp_grad/stencils", true, true, [&] { DifferentiateStencils(op.stencil, call); }},
+  });
 }
 
 }  // namespace flowops

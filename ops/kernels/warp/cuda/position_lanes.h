@@ -1,5 +1,11 @@
 // How the GPU kernels read an image: a run of 2^lane_bits lanes owns one position and strides
-// over its channels.
+// over its channels. A block owns a tile of positions.
+//
+//            32 / lanes positions
+//          +---------------------+
+//   warp 0 | p0 | p1 | p2 | ...  |
+//   warp 1 |                     |
+//          +---------------------+
 #pragma once
 
 #include "cuda/cuda.h"
@@ -29,12 +35,16 @@ struct Share {
   int channels_, lane_bits_ = 0;
 };
 
+template <int kWidth, int kPacks>
+using WholePixel = Share<kWidth, kPacks, /*kWholePixel=*/true>;
+
 template <class T, class Body>
 void WithShare(int channels, Body body) {
-  if (channels == 2) return body(Share<2, 1, true>(channels));  // flow
-  if (channels == 3) return body(Share<1, 3, true>(channels));  // colour
-  if (channels % kWidest<T>) return body(Share<1, 2>(channels));
-  body(Share<kWidest<T>, 8 / kWidest<T>>(channels));
+  if (channels == 2) return body(WholePixel</*kWidth=*/2, /*kPacks=*/1>(channels));  // flow
+  if (channels == 3) return body(WholePixel</*kWidth=*/1, /*kPacks=*/3>(channels));  // colour
+  if (channels % kWidest<T>) return body(Share</*kWidth=*/1, /*kPacksAtOnce=*/2>(channels));
+  constexpr int kChannelsAtOnce = 8;
+  body(Share<kWidest<T>, kChannelsAtOnce / kWidest<T>>(channels));
 }
 
 struct Position {

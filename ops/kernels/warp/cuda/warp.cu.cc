@@ -1,7 +1,10 @@
-// Each position gathers its sample from its four taps.
+// The plain warp: a run of lanes owns a position, and gathers its sample from its four taps.
+// position_lanes.h has the tile.
 #include "kernels/warp/warp.h"
 
+#include "core/kernel_choice.h"
 #include "kernels/warp/cuda/position_lanes.h"
+#include "kernels/warp/cuda/stencils.h"
 
 namespace flowops {
 namespace {
@@ -27,10 +30,7 @@ __global__ void SampleKernel(PositionTiles tiles, S share, const T* __restrict__
   }
 }
 
-}  // namespace
-
-template <>
-void RunGpu(const Warp& op, const GpuCall& call) {
+void SamplePlainly(const Warp& op, const GpuCall& call) {
   WithFloatType(call.inputs[0].type, [&](auto zero) {
     using T = decltype(zero);
     WithShare<T>(op.geometry.channels, [&](auto share) {
@@ -39,6 +39,21 @@ void RunGpu(const Warp& op, const GpuCall& call) {
              share, call.inputs[0].as<T>(), call.inputs[1].as(), call.outputs[0].as<T>());
     });
   });
+}
+
+}  // namespace
+
+template <>
+void RunGpu(const Warp& op, const GpuCall& call) {
+  ChooseKernel({
+      {"warp/plain", op.is_plain, true, [&] { SamplePlainly(op, call); }},
+      {"warp/stencils", true, true, [&] { SampleStencils(op, call); }},
+  });
+}
+
+template <>
+void RunGpu(const WarpLabels& op, const GpuCall& call) {
+  SampleStencils(op, call);
 }
 
 }  // namespace flowops

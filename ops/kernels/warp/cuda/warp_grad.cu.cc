@@ -1,7 +1,10 @@
-// Each position gathers its own gradient, and scatters the image's.
+// The plain warp's gradients: a run of lanes owns a position, gathers its gradient and scatters the
+// image's. position_lanes.h has the tile.
+#include "core/kernel_choice.h"
 #include "cuda/splat.h"
 #include "kernels/warp/cuda/patch_sums.h"
 #include "kernels/warp/cuda/position_lanes.h"
+#include "kernels/warp/cuda/stencils.h"
 
 namespace flowops {
 namespace {
@@ -65,10 +68,11 @@ __global__ void GradientKernel(PositionTiles tiles, S share, GradientTensors<T> 
   }
 }
 
-constexpr int kPatchSteps = 2;  // a thread's positions, one below the other
+constexpr int kPatchSteps = 2;         // a thread's positions, one below the other
+constexpr int kPatchBlocksAtOnce = 5;  // on a multiprocessor, which bounds the registers
 
 template <class T, class S>
-__global__ void __launch_bounds__(kBlockThreads, 5)
+__global__ void __launch_bounds__(kBlockThreads, kPatchBlocksAtOnce)
     PatchGradientKernel(PositionTiles tiles, S share, GradientTensors<T> in) {
   constexpr int C = S::N * S::kPacks;
   __shared__ PatchSums<C, kBlockThreads, kPatchSteps> patch;
@@ -146,13 +150,8 @@ void SplatImageGradient(const WarpGrad& op, const GpuCall& call) {
   SplatOnGpu(splat, op.Targets(), sources, plain_sum);
 }
 
-}  // namespace
-
-template <>
-void RunGpu(const WarpGrad& op, const GpuCall& call) {
-  const Buffer& image_gradient = call.outputs[0];
-  if (op.deterministic && image_gradient.data) SplatImageGradient(op, call);
-  float* sums = op.deterministic ? nullptr : BeginSums(call, image_gradient, call.scratch);
+// `sums` is null if unwanted.
+void AddPlainTaps(const WarpGrad& op, const GpuCall& call, float* sums) {
   if (!sums && !call.outputs[1].data) return;
   WithFloatType(call.inputs[0].type, [&](auto zero) {
     using T = decltype(zero);
@@ -161,7 +160,34 @@ void RunGpu(const WarpGrad& op, const GpuCall& call) {
     WithShare<T>(op.geometry.channels,
                  [&](auto share) { LaunchGradient(op, call, share, tensors); });
   });
-  if (sums) FinishSums(call, image_gradient, sums);
+}
+
+}  // namespace
+
+template <>
+void RunGpu(const WarpGrad& op, const GpuCall& call) {
+  const Buffer& image_gradient = call.outputs[0];
+  const bool in_order = op.deterministic && image_gradient.data;
+  const auto sorted = [&] {
+    SplatImageGradient(op, call);
+    AddPlainTaps(op, call, nullptr);
+  };
+  const auto summed = [&](auto add) {
+    return [&, add] {
+      char* scratch = static_cast<char*>(call.scratch);
+      float* sums = BeginSums(call, image_gradient, scratch ? scratch + op.IntegerSumsBytes() : 0);
+      add(op, call, sums);
+      if (sums) FinishSums(call, image_gradient, sums);
+    };
+  };
+  const bool can_chain = !in_order && image_gradient.data && op.stencil.taps > 1;
+  ChooseKernel({
+      {"warp_grad/sorted", in_order && op.is_plain, true, sorted},
+      {"warp_grad/integers", in_order && !op.is_plain, true, summed(AddStencilIntegers)},
+      {"warp_grad/plain", !in_order && op.is_plain, true, summed(AddPlainTaps)},
+      {"warp_grad/chains", can_chain, op.stencil.channels > 1, summed(AddStencilChains)},
+      {"warp_grad/stencils", !in_order, true, summed(AddStencilTaps)},
+  });
 }
 
 }  // namespace flowops
