@@ -4,24 +4,62 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops import functional
-from tf_flowops._core.arguments import TensorLike, choice, positions
+from tf_flowops import functional, reference
+from tf_flowops._core.arguments import TensorLike, choice, floats, positions, sizes
+from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.registry import register
+from tf_flowops.compat._float64 import keeping_float64, position_type
 from tf_flowops.compat._flownet import padded_correlation
 from tf_flowops.compat._layout import to_nchw, to_nhwc
 from tf_flowops.layers import OpLayer
 
+_warp = keeping_float64(functional.backward_warp, reference.backward_warp)
+_sample = keeping_float64(functional.sample, reference.sample)
 
+
+@tf.function(autograph=False)
 def dense_image_warp(image: TensorLike, flow: TensorLike, name: str | None = None) -> tf.Tensor:
     """Reads `image` [N, H, W, C] at each pixel minus its `flow`, (dy, dx). The edge repeats."""
     with tf.name_scope(name or "dense_image_warp"):
-        return functional.backward_warp(image, -positions("flow", flow)[..., ::-1], border="clamp")
+        image = _image("image", image)
+        flow = positions("flow", flow, position_type(image))
+        return _warp(image, -flow[..., ::-1], border="clamp")
+
+
+@tf.function(autograph=False)
+def interpolate_bilinear(
+    grid: TensorLike, query_points: TensorLike, indexing: str = "ij", name: str | None = None
+) -> tf.Tensor:
+    """Reads `grid` [N, H, W, C] at `query_points` [N, Q, 2], or [1, Q, 2] for all images alike.
+
+    A point is (y, x) if `indexing` is `"ij"`, and (x, y) if it is `"xy"`. The edge repeats.
+    """
+    with tf.name_scope(name or "interpolate_bilinear"):
+        grid = _image("grid", grid)
+        points = coordinates("query_points", query_points, grid, position_type(grid))
+        if not any(points.shape.is_compatible_with([n, None, 2]) for n in (1, grid.shape[0])):
+            raise ValueError(
+                f"query_points must have shape [N, Q, 2] or [1, Q, 2] for a grid of shape "
+                f"{grid.shape}, got {points.shape}"
+            )
+        if choice("indexing", indexing, ("ij", "xy")) == "ij":
+            points = points[..., ::-1]
+        points = tf.ensure_shape(points, [None, None, 2])
+        for_each_image = tf.broadcast_to(points, [sizes(grid, 4)[0], sizes(points, 3)[1], 2])
+        return _sample(grid, for_each_image, border="clamp")
 
 
 def resampler(data: TensorLike, warp: TensorLike, name: str | None = None) -> tf.Tensor:
     """Reads `data` [N, H, W, C] at the (x, y) positions `warp` [N, ..., 2], with zeros outside."""
     with tf.name_scope(name or "resampler"):
-        return functional.sample(data, warp, border="zero")
+        return _sample(_image("data", data), warp, border="zero")
+
+
+def _image(name: str, value: TensorLike) -> tf.Tensor:
+    tensor = floats(name, value)
+    if tensor.shape.rank not in (4, None):
+        raise ValueError(f"{name} must have shape [N, H, W, C], got {tensor.shape.as_list()}")
+    return tensor if tensor.shape.rank else tf.ensure_shape(tensor, [None] * 4)
 
 
 def _correlation_cost(

@@ -2,9 +2,12 @@
 
 import tensorflow as tf
 
-from tf_flowops import functional
+from tf_flowops import functional, reference
 from tf_flowops._core.arguments import Spatial, TensorLike, integer, pair, sizes
+from tf_flowops.compat._float64 import keeping_float64
 from tf_flowops.compat._layout import to_nchw, to_nhwc
+
+_convolve = keeping_float64(functional.sparse_conv2d, reference.sparse_conv2d)
 
 
 def sparse_conv(
@@ -19,6 +22,7 @@ def sparse_conv(
     dilation: Spatial = 1,
     groups: int = 1,
     relu: bool = False,
+    name: str | None = None,
 ) -> tf.Tensor:
     """[N, M, Ho, Wo] from `input` [N, C, H, W] and one CSR over all groups, not stretched."""
     image, rowptr = to_nhwc("input", input), tf.convert_to_tensor(rowptr)
@@ -31,21 +35,26 @@ def sparse_conv(
     if channels % integer("groups", groups):
         raise ValueError(f"groups must divide the {channels} channels, got {groups}")
     shape = (*pair("kernel_size", kernel_size), channels // groups, rowptr.shape[0] - 1)
-    output = functional.sparse_conv2d(
-        image,
-        functional.SparseKernel(values, rowptr, colidx, shape),
-        bias,
-        strides=pair("stride", stride),
-        padding=pair("padding", padding, 0),
-        dilations=pair("dilation", dilation),
-        groups=groups,
-        relu=relu,
-    )
-    return to_nchw(output)
+    with tf.name_scope(name or "sparse_conv"):
+        output = _convolve(
+            image,
+            functional.SparseKernel(values, rowptr, colidx, shape),
+            bias,
+            strides=pair("stride", stride),
+            padding=pair("padding", padding, 0),
+            dilations=pair("dilation", dilation),
+            groups=groups,
+            relu=relu,
+        )
+        return to_nchw(output)
 
 
 def kernel_stretch(
-    colidx: TensorLike, input_size: Spatial, padding: Spatial, kernel_size: Spatial
+    colidx: TensorLike,
+    input_size: Spatial,
+    padding: Spatial,
+    kernel_size: Spatial,
+    name: str | None = None,
 ) -> tf.Tensor:
     """`colidx` as offsets into the buffer of `padding_input_alignment`, in a new tensor."""
     height, width = pair("input_size", input_size)
@@ -54,11 +63,14 @@ def kernel_stretch(
     colidx = tf.convert_to_tensor(colidx)
     if not colidx.dtype.is_integer:
         raise TypeError(f"colidx must hold integers, got {colidx.dtype.name}")
-    channel, y, x = colidx // (rows * columns), colidx // columns % rows, colidx % columns
-    return (channel * (height + pad_y) + y) * (width + pad_x) + x
+    with tf.name_scope(name or "kernel_stretch"):
+        channel, y, x = colidx // (rows * columns), colidx // columns % rows, colidx % columns
+        return (channel * (height + pad_y) + y) * (width + pad_x) + x
 
 
-def padding_input_alignment(input: TensorLike, padding: Spatial) -> tf.Tensor:
+def padding_input_alignment(
+    input: TensorLike, padding: Spatial, name: str | None = None
+) -> tf.Tensor:
     """[N, C, H, W] as flat buffers in which neighbouring rows and channels share their zeros.
 
     The result is [N, C(H + ph)(W + pw) + max(ph(W + 2pw), pw)], which covers every read.
@@ -67,7 +79,8 @@ def padding_input_alignment(input: TensorLike, padding: Spatial) -> tf.Tensor:
     image = tf.convert_to_tensor(input)
     if image.shape.rank not in (4, None):
         raise ValueError(f"input must have shape [N, C, H, W], got {image.shape.as_list()}")
-    batch, channels, height, width = sizes(image, 4)
-    padded = tf.pad(image, [(0, 0), (0, 0), (pad_y, 0), (pad_x, 0)])
-    flat = tf.reshape(padded, [batch, channels * (height + pad_y) * (width + pad_x)])
-    return tf.pad(flat, [(0, 0), (0, pad_y * (width + 2 * pad_x) if pad_y else pad_x)])
+    with tf.name_scope(name or "padding_input_alignment"):
+        batch, channels, height, width = sizes(image, 4)
+        padded = tf.pad(image, [(0, 0), (0, 0), (pad_y, 0), (pad_x, 0)])
+        flat = tf.reshape(padded, [batch, channels * (height + pad_y) * (width + pad_x)])
+        return tf.pad(flat, [(0, 0), (0, pad_y * (width + 2 * pad_x) if pad_y else pad_x)])

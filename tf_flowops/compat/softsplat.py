@@ -7,9 +7,11 @@ import tensorflow as tf
 from tf_flowops._core.arguments import TensorLike, choice
 from tf_flowops._core.registry import register
 from tf_flowops._core.splat_modes import MODES, MODES_WITH_METRIC
+from tf_flowops.compat._float64 import keeping_float64
 from tf_flowops.compat._layout import to_nchw, to_nhwc
 from tf_flowops.functional import splat
 from tf_flowops.layers import FlowLayer
+from tf_flowops.reference.raw_ops import flow_ops_softsplat
 
 _LEGACY_MODES = dict(zip(("summation", "average", "linear", "softmax"), MODES, strict=True))
 _CURRENT_MODES = dict(zip(("sum", "avg", "linear", "soft"), MODES, strict=True))
@@ -18,7 +20,11 @@ _CURRENT_NAMES = tuple(name + suffix for name in _CURRENT_MODES for suffix in _S
 
 
 def softsplat(
-    tenIn: TensorLike, tenFlow: TensorLike, tenMetric: TensorLike, strMode: str
+    tenIn: TensorLike,
+    tenFlow: TensorLike,
+    tenMetric: TensorLike,
+    strMode: str,
+    name: str | None = None,
 ) -> tf.Tensor:
     """The current interface.
 
@@ -26,12 +32,17 @@ def softsplat(
     before it divides: Z + 1e-7 (`-addeps`, the default), 1 where Z is 0 (`-zeroeps`), or at least
     1e-7 (`-clipeps`).
     """
-    name, _, denominator = choice("strMode", strMode, _CURRENT_NAMES).partition("-")
-    return _splat(tenIn, tenFlow, tenMetric, _CURRENT_MODES[name], denominator or "addeps")
+    mode, _, denominator = choice("strMode", strMode, _CURRENT_NAMES).partition("-")
+    with tf.name_scope(name or "softsplat"):
+        return _splat(tenIn, tenFlow, tenMetric, _CURRENT_MODES[mode], denominator or "addeps")
 
 
 def FunctionSoftsplat(
-    tenInput: TensorLike, tenFlow: TensorLike, tenMetric: TensorLike, strType: str
+    tenInput: TensorLike,
+    tenFlow: TensorLike,
+    tenMetric: TensorLike,
+    strType: str,
+    name: str | None = None,
 ) -> tf.Tensor:
     """The older interface, which ignores a spare metric and divides by 1 where the weight is 0.
 
@@ -39,7 +50,8 @@ def FunctionSoftsplat(
     """
     mode = _LEGACY_MODES[choice("strType", strType, tuple(_LEGACY_MODES))]
     metric = tenMetric if mode in MODES_WITH_METRIC else None
-    return _splat(tenInput, tenFlow, metric, mode, "zeroeps")
+    with tf.name_scope(name or "FunctionSoftsplat"):
+        return _splat(tenInput, tenFlow, metric, mode, "zeroeps")
 
 
 @register
@@ -60,4 +72,5 @@ def _splat(
 ) -> tf.Tensor:
     metric = None if metric is None else to_nhwc("tenMetric", metric)
     image, flow = to_nhwc("the input", image), to_nhwc("tenFlow", flow)
-    return to_nchw(splat(image, flow, metric, mode, denominator))
+    either = keeping_float64(splat, lambda *arguments: flow_ops_softsplat(*arguments).splatted)
+    return to_nchw(either(image, flow, metric, mode, denominator))

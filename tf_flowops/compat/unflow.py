@@ -5,10 +5,15 @@ Images are [N, H, W, C], and flows [N, H, W, 2] as (dx, dy) in pixels.
 
 import tensorflow as tf
 
-from tf_flowops import functional
+from tf_flowops import functional, reference
 from tf_flowops._core.arguments import TensorLike
+from tf_flowops.compat._float64 import keeping_float64
 from tf_flowops.compat._flownet import padded_correlation
 from tf_flowops.compat._layout import to_nchw, to_nhwc
+
+_warp = keeping_float64(functional.backward_warp, reference.backward_warp)
+_forward_warp = keeping_float64(functional.forward_warp, reference.forward_warp)
+_downsample = keeping_float64(functional.downsample, reference.downsample)
 
 
 def correlation(
@@ -20,29 +25,35 @@ def correlation(
     pad: int = 20,
     stride_1: int = 1,
     stride_2: int = 2,
+    name: str | None = None,
 ) -> tf.Tensor:
     """FlowNetC's cost volume [N, D * D, Ho, Wo] of two maps [N, C, H, W]."""
-    maps = to_nhwc("first", first), to_nhwc("second", second)
-    return to_nchw(
-        padded_correlation(*maps, kernel_size, max_displacement, pad, stride_1, stride_2)
-    )
+    with tf.name_scope(name or "correlation"):
+        maps = to_nhwc("first", first), to_nhwc("second", second)
+        return to_nchw(
+            padded_correlation(*maps, kernel_size, max_displacement, pad, stride_1, stride_2)
+        )
 
 
-def backward_warp(images: TensorLike, flows: TensorLike) -> tf.Tensor:
+def backward_warp(images: TensorLike, flows: TensorLike, name: str | None = None) -> tf.Tensor:
     """The warp with zeros outside the image. Unlike UnFlow's, it has an image gradient."""
-    return functional.backward_warp(images, flows, border="zero")
+    with tf.name_scope(name or "backward_warp"):
+        return _warp(images, flows, border="zero")
 
 
-def image_warp(im: TensorLike, flow: TensorLike) -> tf.Tensor:
+def image_warp(im: TensorLike, flow: TensorLike, name: str | None = None) -> tf.Tensor:
     """The warp that repeats the edge, which UnFlow's losses use."""
-    return functional.backward_warp(im, flow, border="clamp")
+    with tf.name_scope(name or "image_warp"):
+        return _warp(im, flow, border="clamp")
 
 
-def forward_warp(flows: TensorLike) -> tf.Tensor:
+def forward_warp(flows: TensorLike, name: str | None = None) -> tf.Tensor:
     """The density [N, H, W, 1] of where pixels land."""
-    return functional.forward_warp(flows)
+    with tf.name_scope(name or "forward_warp"):
+        return _forward_warp(flows)
 
 
-def downsample(images: TensorLike, scale: int = 2) -> tf.Tensor:
+def downsample(images: TensorLike, scale: int = 2, name: str | None = None) -> tf.Tensor:
     """Block means. Unlike UnFlow's, they have a gradient."""
-    return functional.downsample(images, scale)
+    with tf.name_scope(name or "downsample"):
+        return _downsample(images, scale)

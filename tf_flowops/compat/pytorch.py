@@ -1,0 +1,83 @@
+"""PyTorch's `grid_sample` and torchvision's `deform_conv2d`, with their layouts and numbers."""
+
+import tensorflow as tf
+
+from tf_flowops import functional, reference
+from tf_flowops._core.arguments import TensorLike, choice, floats, sizes
+from tf_flowops._core.coordinates import coordinates
+from tf_flowops._core.sampling import INTERPOLATIONS, Sampling
+from tf_flowops.compat._float64 import keeping_float64, position_type
+
+_resample = keeping_float64(functional.resample, reference.resample)
+
+
+def grid_sample(
+    input: TensorLike,
+    grid: TensorLike,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """`torch.nn.functional.grid_sample`.
+
+    Args:
+        input: [N, C, H, W], or [N, C, D, H, W].
+        grid: [N, Ho, Wo, 2] as (x, y), or [N, Do, Ho, Wo, 3] as (x, y, z). The input spans -1 to 1.
+        mode: `"bilinear"`; `"nearest"`, which rounds halves to even; or in 2-D `"bicubic"`, which
+            is Keys' kernel with a = -0.75.
+        padding_mode: `"zeros"`, `"border"` or `"reflection"`.
+        align_corners: Whether -1 and 1 are the edge pixels' centres, and not their outer edges.
+        name: A name scope.
+
+    Returns:
+        [N, C, Ho, Wo], or [N, C, Do, Ho, Wo].
+    """
+    choice("mode", mode, INTERPOLATIONS)
+    choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
+    with tf.name_scope(name or "grid_sample"):
+        input, grid = floats("input", input), floats("grid", grid)
+        rank = _shared_rank(input, grid)
+        image = tf.transpose(input, [0, *range(2, rank), 1])
+        grid = coordinates("grid", grid, image, position_type(image), scale=2)
+        sides = tf.cast(tf.stack(sizes(image, rank)[-2:0:-1]), grid.dtype)
+        margin = 0.0 if align_corners else 0.5  # from an edge pixel's centre to -1 or 1
+        where = (grid + 1) * ((sides - 1) / 2 + margin) - margin
+
+        border = "zero" if padding_mode == "zeros" else "clamp"
+        if mode == "bicubic":
+            mode = "sharp_bicubic"
+            if padding_mode == "reflection":
+                border = "reflect" if align_corners else "symmetric"
+        elif padding_mode != "zeros":
+            # Here PyTorch moves the position, not its taps. That decides its ties and its kinks.
+            if padding_mode == "reflection":
+                where = _reflect(where + margin, sides - 1 + 2 * margin) - margin
+            where = tf.where(where <= 0, tf.zeros([], where.dtype), where)
+        if mode == "nearest":
+            where += tf.stop_gradient(_to_even(where))
+        samples = _resample(image, where, Sampling(False, border, mode))
+        return tf.transpose(samples, [0, rank - 1, *range(1, rank - 1)])
+
+
+def _shared_rank(input: tf.Tensor, grid: tf.Tensor) -> int:
+    for rank in 4, 5:
+        fits = input.shape.is_compatible_with([None] * rank)
+        fits &= grid.shape.is_compatible_with([None] * (rank - 1) + [rank - 2])
+        if fits and (input.shape.rank or grid.shape.rank):
+            return rank
+    raise ValueError(
+        "input and grid must have shapes [N, C, H, W] and [N, Ho, Wo, 2], or [N, C, D, H, W] and "
+        f"[N, Do, Ho, Wo, 3], of which one has a known rank, got {input.shape} and {grid.shape}"
+    )
+
+
+def _reflect(where: tf.Tensor, span: tf.Tensor) -> tf.Tensor:
+    """Into [0, span]."""
+    within = tf.abs(where) % tf.maximum(2 * span, 1)
+    return tf.where(within < span, within, 2 * span - within)
+
+
+def _to_even(where: tf.Tensor) -> tf.Tensor:
+    """What to add, so that a half rounds to even. The op rounds it up."""
+    return -0.5 * tf.cast(tf.equal(where - 2 * tf.floor(where / 2), 0.5), where.dtype)
