@@ -1,4 +1,4 @@
-"""The backward warp of a frame and of features, then with flow that defeats caches."""
+"""The backward warp of frames, features and volumes, then with flow that defeats caches."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -8,21 +8,43 @@ import tensorflow as tf
 from benchmarks.row import Row, converging_flow, noisy_flow, smooth_flow, twins
 
 FRAME, FEATURES = (1, 1080, 1920, 3), (4, 256, 448, 64)
+VOLUME, VOLUME_FEATURES = (1, 160, 192, 224, 1), (1, 64, 96, 128, 32)
+
+
+def smooth_volume_flow(batch: int, depth: int, height: int, width: int) -> tf.Tensor:
+    """Uniform within ±5 at nodes 16 voxels apart, so that it is as steep as `smooth_flow`."""
+    slices = depth // 16 + 1
+    nodes = tf.random.uniform([batch * slices, height // 16 + 1, width // 16 + 1, 3], -5, 5)
+    planes = tf.reshape(tf.image.resize(nodes, [height, width]), [batch, slices, -1, 3])
+    flow = tf.image.resize(planes, [depth, height * width])
+    return tf.reshape(flow, [batch, depth, height, width, 3])
 
 
 def rows(gpu: bool) -> Iterator[Row]:
-    def row(name: str, shape: tuple[int, ...], flow: Callable[..., Any], **options: Any) -> Row:
-        batch, height, width, channels = shape = shape if gpu else (1, *shape[1:])
+    def row(
+        name: str,
+        shape: tuple[int, ...],
+        flow: Callable[..., Any],
+        watched: list[int] | None = None,
+        **options: str,
+    ) -> Row:
+        batch, *sides, channels = shape = shape if gpu else (1, *shape[1:])
         return Row(
             "backward_warp",
-            f"{name}: N{batch} {height}x{width} C{channels}",
-            lambda: [tf.random.normal(shape), flow(batch, height, width)],
-            *twins("backward_warp"),
-            **options,
+            f"{name}: N{batch} {'x'.join(map(str, sides))} C{channels}",
+            lambda: [tf.random.normal(shape), flow(batch, *sides)],
+            *twins("backward_warp", **options),
+            watched=watched,
         )
 
     yield row("frame", FRAME, smooth_flow)
     yield row("features", FEATURES, smooth_flow)
+    yield row("bicubic frame", FRAME, smooth_flow, interpolation="bicubic")
+    yield row("bicubic features", FEATURES, smooth_flow, interpolation="bicubic")
+    yield row("volume", VOLUME, smooth_volume_flow)
+    yield row("volume features", VOLUME_FEATURES, smooth_volume_flow)
+    yield row("nearest frame", FRAME, smooth_flow, interpolation="nearest")
+    yield row("reflected frame", FRAME, smooth_flow, border="reflect")
     alone = "flow gradient alone"
     yield row(alone, FRAME, smooth_flow, watched=[1])
     yield row(alone, FEATURES, smooth_flow, watched=[1])
