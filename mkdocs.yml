@@ -59,6 +59,7 @@ nav:
       - ops/convex_upsample.md
   - Models:
       - models.md
+      - estimating.md
       - model_card.md
       - training.md
       - pruning.md

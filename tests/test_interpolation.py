@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from tests.support.external import external
 from tf_flowops import data, io
-from tf_flowops.interpolation import interpolate
+from tf_flowops.interpolation import interpolate, is_scene_cut
 
 RNG = np.random.default_rng(0)
 GROUND, SQUARE = 0.3 * RNG.random((1, 6, 24, 3)), 0.7 + 0.3 * RNG.random((1, 6, 6, 3))
@@ -57,6 +57,25 @@ def test_gradients_under_xla_match_finite_differences():
             for sign in (1, -1)
         )
         np.testing.assert_allclose((above - below) / 2, np.sum(step * gradient), rtol=0.02)
+
+
+def test_only_another_scene_is_a_cut():
+    one, other = tf.image.resize(RNG.random((2, 12, 12, 3)), [72, 72]).numpy()
+    bars = np.float32(abs(np.arange(72) - 36) < 26)[:, None, None]
+    pairs = {
+        "pan": (one, np.roll(one, 9, 1), 9),
+        "fade": (one, 0.4 * one, 0),
+        "flash": (one, np.minimum(one + 0.3, 1), 0),
+        "noise": (*RNG.normal(0.5, 0.05, (2, 72, 72, 3)), 5),
+        "cut": (one, other, 0),
+        "cut between black bars": (one * bars, other * bars, 0),
+    }
+    first, second, shifts = (np.float32(part) for part in zip(*pairs.values(), strict=True))
+    forward = np.ones([len(pairs), 72, 72, 1]) * shifts[:, None, None, None] * [1, 0]
+    found = is_scene_cut(first, second, forward, -forward)
+    assert {name: bool(cut) for name, cut in zip(pairs, found, strict=True)} == {
+        name: "cut" in name for name in pairs
+    }
 
 
 def test_mistakes_are_explained():

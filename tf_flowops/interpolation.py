@@ -106,7 +106,8 @@ def is_scene_cut(
     own, found, axes = _edges(first), _edges(matched), [1, 2, 3]
     agreeing = tf.reduce_sum(returns[:, 1:, 1:] * own * found, axes)
     possible = tf.sqrt(tf.reduce_sum(own**2, axes) * tf.reduce_sum(found**2, axes))
-    differ = tf.reduce_mean(tf.abs(first - second), axes) > _LEAST_CHANGE
+    change = tf.nn.avg_pool2d(first - second, 2, 2, "VALID")  # small frames' noise is still there
+    differ = tf.reduce_mean(tf.abs(change), axes) > _LEAST_CHANGE
     return differ & (agreeing <= _LEAST_AGREEMENT * possible)
 
 
