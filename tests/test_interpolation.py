@@ -67,6 +67,8 @@ def test_only_another_scene_is_a_cut():
         "fade": (one, 0.4 * one, 0),
         "flash": (one, np.minimum(one + 0.3, 1), 0),
         "noise": (*RNG.normal(0.5, 0.05, (2, 72, 72, 3)), 5),
+        "fade of a plain frame": (0 * one + 0.4, 0 * one + 0.5, 0),
+        "cut from black": (0 * one, one, 0),
         "cut": (one, other, 0),
         "cut between black bars": (one * bars, other * bars, 0),
     }

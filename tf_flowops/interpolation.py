@@ -17,6 +17,7 @@ _FILL_WEIGHT = 1e-3
 # Cuts are judged on thumbnails, where noise and fine detail have averaged out.
 _THUMBNAIL = (64, 64)
 _FAINT_EDGE = 0.01
+_PLAIN = 0.01  # the mean square of the capped edges
 _LEAST_AGREEMENT = 0.25
 _LEAST_CHANGE = 0.03
 
@@ -104,11 +105,13 @@ def is_scene_cut(
         for image in (first, second, matched, tf.cast(returns, tf.float32)[..., None])
     )
     own, found, axes = _edges(first), _edges(matched), [1, 2, 3]
-    agreeing = tf.reduce_sum(returns[:, 1:, 1:] * own * found, axes)
-    possible = tf.sqrt(tf.reduce_sum(own**2, axes) * tf.reduce_sum(found**2, axes))
+    agreeing = tf.reduce_mean(returns[:, 1:, 1:] * own * found, axes)
+    strengths = [tf.reduce_mean(edges**2, axes) for edges in (own, found, _edges(second))]
+    possible = tf.sqrt(strengths[0] * strengths[1])
+    has_edges = tf.maximum(strengths[0], strengths[2]) > _PLAIN
     change = tf.nn.avg_pool2d(first - second, 2, 2, "VALID")  # small frames' noise is still there
     differ = tf.reduce_mean(tf.abs(change), axes) > _LEAST_CHANGE
-    return differ & (agreeing <= _LEAST_AGREEMENT * possible)
+    return differ & has_edges & (agreeing <= _LEAST_AGREEMENT * possible)
 
 
 def _edges(image: tf.Tensor) -> tf.Tensor:

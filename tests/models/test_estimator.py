@@ -304,9 +304,12 @@ def test_a_still_pattern_stays_still_whatever_the_model_finds():
 
 
 def test_the_earlier_frame_is_repeated_across_a_cut():
-    (result,) = models.Estimator(sliding(3)).interpolate([(CLIP[0], []), (CLIP[1], [0.3, 0.9])])
+    estimator, frames = models.Estimator(sliding(3)), [(CLIP[0], []), (CLIP[1], [0.3, 0.9])]
+    (result,) = estimator.interpolate(frames)
     assert result.cut
     np.testing.assert_array_equal(list(result.frames), [CLIP[0]] * 2)
+    (result,) = estimator.interpolate(frames, cuts=False)
+    assert not result.cut and (next(result.frames) != CLIP[0]).any()
 
 
 def test_cascade_streams_what_it_gives_for_each_pair():

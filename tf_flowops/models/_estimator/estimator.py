@@ -173,18 +173,23 @@ class Estimator:
         return _each(overlapped(checked, current_device(), _upload_pair, compute, finish))
 
     def interpolate(
-        self, frames: Iterable[tuple[TensorLike, Sequence[float]]], *, total: int | None = None
+        self,
+        frames: Iterable[tuple[TensorLike, Sequence[float]]],
+        *,
+        cuts: bool = True,
+        total: int | None = None,
     ) -> Iterator[InBetween]:
         """As `stream`, but yields the new frames between each successive pair.
 
         Each item is `(frame, times)`: a frame, and the times from 0 to 1 at which to make frames
-        between the one before and it. The first frame's times are not used.
+        between the one before and it. The first frame's times are not used. With `cuts=False` no
+        pair is taken for a scene cut.
         """
 
         def finish(computed: _Computed) -> list[InBetween]:
             batch, first, second, flows = computed
             tensors = first, second, flows.forward, flows.backward
-            return in_between(tensors, batch.notes, tf.as_dtype(batch.frames.dtype))
+            return in_between(tensors, batch.notes, tf.as_dtype(batch.frames.dtype), cuts)
 
         task = self._streamed(False)._replace(backward=True, chained=True)
         total = total or max(operator.length_hint(frames) - 1, 0)
@@ -212,10 +217,12 @@ class Estimator:
         one_by_one = False
 
         def batch_size(frame: np.ndarray) -> int:
-            if "GPU" not in device or not isinstance(self.model, keras.Model):
+            if self._batch_size or "GPU" not in device or not isinstance(self.model, keras.Model):
                 return self._batch_size or 1
             pixels = math.prod(frame.shape[1:3]) * max(self.scale, 1) ** 2 * (1 + task.backward)
-            return self._batch_size or int(np.clip(_BATCH_PIXELS // pixels, 1, _LARGEST_BATCH))
+            return max(
+                1, min(int(_BATCH_PIXELS // pixels), _LARGEST_BATCH, total or _LARGEST_BATCH)
+            )
 
         def send(batch: clip.Batch) -> tuple[clip.Batch, tf.Tensor, tf.Tensor]:
             nonlocal last

@@ -33,10 +33,11 @@ def checked_times(times: Sequence[float]) -> list[float]:
 
 
 def in_between(
-    tensors: Sequence[tf.Tensor], times: Sequence[Sequence[float]], dtype: tf.DType
+    tensors: Sequence[tf.Tensor], times: Sequence[Sequence[float]], dtype: tf.DType, find_cuts: bool
 ) -> list[InBetween]:
     """For a batch's first frames, second frames, forward flow and backward flow."""
     cuts, changes = map(on_host, _compare(*tensors))
+    cuts = cuts & find_cuts
 
     def make(index: int) -> Iterator[np.ndarray]:
         for time in times[index]:
