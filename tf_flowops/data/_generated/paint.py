@@ -14,9 +14,12 @@ _AXES = np.array([[1, 1, 1], [0.7, -0.7, 0], [-0.4, -0.4, 0.8]], np.float32)
 
 def as_atlas(tiles: np.ndarray) -> tf.Tensor:
     """RGB tiles as one tall image [1, T·S, S, 3], each with a mean of 0 and a like contrast."""
-    tiles = (tiles - tiles.mean(axis=(1, 2), keepdims=True)) @ np.linalg.inv(_AXES)
-    contrast = tiles[..., :1].std(axis=(1, 2), keepdims=True)
-    return tf.constant((tiles * 0.2 / (contrast + 0.05)).reshape(1, -1, *tiles.shape[2:]))
+    atlas = np.empty_like(tiles)
+    for tile, painted in zip(tiles, atlas, strict=True):
+        planes = np.linalg.inv(_AXES).T @ tile.reshape(-1, 3).T
+        planes -= planes.mean(axis=1, keepdims=True)
+        painted[:] = (planes * (0.2 / (planes[0].std() + 0.05))).T.reshape(tile.shape)
+    return tf.constant(atlas.reshape(1, -1, *tiles.shape[2:]))
 
 
 def to_rgb(channels: list[tf.Tensor]) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """The bank of texture tiles, made once on the host."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -49,23 +50,28 @@ def texture_bank(
     makers = (_dead_leaves, _fractal_noise, _pattern)
     tiles += [_particles(rng, size) for _ in range(count // 32)]
     tiles += [makers[i % 3](rng, size) for i in range(count - collages - len(tiles))]
+    tiles = [tile.astype(np.float32) for tile in tiles]
     tiles += [_dead_leaves(rng, size, fills=tiles) for _ in range(collages)]
-    return np.stack(tiles).clip(0, 1).astype(np.float32)
+    return np.stack(tiles).clip(0, 1)
 
 
 def _photographs(
     rng: np.random.Generator, source: bool | PathLike, count: int
 ) -> Iterator[np.ndarray]:
     if isinstance(source, bool):
-        for name in np.resize(_FREE_PHOTOGRAPHS, count if source else 0):
-            picture = getattr(import_tool("skimage.data", "Painting with photographs"), name)()
-            yield np.broadcast_to(np.atleast_3d(picture), (*picture.shape[:2], 3)) / 255
+        pictures = map(_free_photograph, _FREE_PHOTOGRAPHS)
+        yield from itertools.islice(itertools.cycle(pictures), count if source else 0)
         return
     files = image_files(source)
     if not files:
         raise FileNotFoundError(f"{source} holds no picture ({', '.join(io.IMAGE_EXTENSIONS)})")
     for index in np.resize(rng.permutation(len(files)), count):
         yield io.read_image(files[index])
+
+
+def _free_photograph(name: str) -> np.ndarray:
+    picture = getattr(import_tool("skimage.data", "Painting with photographs"), name)()
+    return np.broadcast_to(np.atleast_3d(picture), (*picture.shape[:2], 3)) / np.float32(255)
 
 
 def _crop(rng: np.random.Generator, picture: np.ndarray, size: int) -> np.ndarray:
@@ -133,19 +139,29 @@ def _dead_leaves(
     # The area that each octave of sizes covers is about the same.
     smallest = size / 20 if fills else rng.uniform(2, 5)
     radii = np.minimum(smallest / np.sqrt(rng.uniform(1e-4, 1, count)), size / 3)
-    tile = np.array(fills[rng.integers(len(fills))] if fills else np.full((size, size, 3), 0.5))
-    boxes, aligned, thinnest = rng.random(), rng.random() < 0.3, rng.uniform(0.1, 0.7)
-    for radius, colour in zip(np.sort(radii)[::-1], _colours(rng, count), strict=True):
-        reach, centre = int(1.5 * radius) + 2, rng.integers(size, size=2)
-        window = tuple(slice(max(c - reach, 0), min(c + reach, size)) for c in centre)
-        y, x = (np.arange(s.start, s.stop) - c for s, c in zip(window, centre, strict=True))
-        turned = (x + 1j * y[:, None]) * (1 if aligned else np.exp(2j * np.pi * rng.random()))
-        aspect = rng.uniform(thinnest, 1)
-        norm = np.maximum if rng.random() < boxes else np.hypot
-        depth = aspect * radius - norm(aspect * abs(turned.real), abs(turned.imag))
+    tile = np.array(
+        fills[rng.integers(len(fills))] if fills else np.full((size, size, 3), 0.5), "f"
+    )
+    is_box = rng.random(count) < rng.random()
+    angles = rng.uniform(0, 2 * np.pi, count) * (rng.random() >= 0.3)
+    aspects = rng.uniform(rng.uniform(0.1, 0.7), 1, count)
+    # Python's own numbers are quicker in this loop, and keep the arrays float32.
+    shapes = np.stack([np.sort(radii)[::-1], np.cos(angles), np.sin(angles), aspects, is_box], 1)
+    centres, steps = rng.integers(size, size=(count, 2)).tolist(), np.arange(size, dtype="f")
+    leaves = zip(shapes.tolist(), centres, _colours(rng, count).astype("f"), strict=True)
+    for (radius, cos, sin, aspect, box), centre, colour in leaves:
+        reaches = (radius * (abs(u) + aspect * abs(v)) for u, v in ((sin, cos), (cos, sin)))
+        rows, columns = (
+            slice(max(middle - int(reach) - 2, 0), middle + int(reach) + 3)
+            for middle, reach in zip(centre, reaches, strict=True)
+        )
+        y, x = steps[rows, None, None] - centre[0], steps[columns, None] - centre[1]
+        along, across = aspect * (cos * x - sin * y), sin * x + cos * y
+        length = np.maximum(abs(along), abs(across)) if box else np.sqrt(along**2 + across**2)
         if fills:
             fill = fills[rng.integers(len(fills))]
             top, left = rng.integers(size - len(y) + 1), rng.integers(size - len(x) + 1)
             colour = fill[top : top + len(y), left : left + len(x)] + 0.4 * (colour - 0.5)
-        tile[window] += np.clip(depth + 0.5, 0, 1)[..., None] * (colour - tile[window])
+        window = tile[rows, columns]
+        window += (aspect * radius + 0.5 - length).clip(0, 1) * (colour - window)
     return tile
