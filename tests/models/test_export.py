@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 import tf_flowops
-from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
 from tests.stored.record import example_inputs, model_of_every_layer
 from tests.support.harness import assert_all_close, assert_close, normal
 from tf_flowops import export_portable, geometry, interpolation, layers, models, pruning
@@ -90,17 +90,44 @@ def test_every_layer_runs_in_litert(tmp_path):
             assert_close(got, want)
 
 
-@pytest.mark.parametrize("name", ["shipped", "pwc"])
+@pytest.mark.parametrize("name", ["shipped", "raft-convex", "pwc"])
 def test_a_flow_model_runs_in_litert(tmp_path, name):
-    model = models.load().clone(iterations=2) if name == "shipped" else models.PWCNet()
+    model = models.load().clone(iterations=2) if name == "shipped" else MAKERS[name]()
     frames = list(shifted_pairs(37, 50)[0])
     export_portable(model, tmp_path, [specs(frames)])
     interpreter = litert(tmp_path)
     [flow] = run_litert(interpreter, frames)
     np.testing.assert_allclose(flow, model(frames), atol=1e-3)
-    if name == "shipped":  # its 5 x 7 coarse pixels, all against all
+    if name == "raft-convex":  # its 5 x 7 coarse pixels, all against all
         shapes = [tuple(tensor["shape"]) for tensor in interpreter.get_tensor_details()]
         assert shapes.count((1, 35, 35)) == 1
+
+
+def look_up(inputs):
+    first, second, coords = inputs
+    return tf_flowops.CorrelationPyramid(first, second, 6, (1, 2))(coords)
+
+
+def lookup_inputs(height, width):
+    coords = np.random.default_rng(0).uniform(-4, width + 4, (2, height, width, 2)).astype("f")
+    return [*normal(2, 2, height, width, 3), coords]
+
+
+def test_a_portable_lookup_is_right_on_small_and_large_maps(tmp_path):
+    any_size = [tf.TensorSpec([None, None, None, channels]) for channels in (3, 3, 2)]
+    export_portable(look_up, tmp_path, [any_size])
+    served = tf.saved_model.load(tmp_path)
+    # All pairs of the larger maps would take 65 GB.
+    for inputs in lookup_inputs(5, 7), lookup_inputs(299, 301):
+        assert_close(served.serve(inputs), look_up(inputs))
+
+
+def test_a_large_lookup_in_litert_holds_no_volume(tmp_path):
+    inputs = lookup_inputs(23, 30)
+    export_portable(look_up, tmp_path, [specs(inputs)])
+    interpreter = litert(tmp_path)
+    assert_close(run_litert(interpreter, inputs)[0], look_up(inputs))
+    assert max(np.prod(x["shape"]) for x in interpreter.get_tensor_details()) < (23 * 30) ** 2
 
 
 def test_other_options_and_the_toolkit_are_portable(tmp_path):

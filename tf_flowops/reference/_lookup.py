@@ -1,4 +1,4 @@
-"""RAFT's correlation lookup through the all-pairs volume."""
+"""RAFT's correlation lookup, through the all-pairs volume or window by window."""
 
 from typing import Any
 
@@ -9,6 +9,9 @@ from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.lookup_options import checked_levels, checked_pool, checked_radius
 from tf_flowops.reference._precision import widen
 from tf_flowops.reference._warp import locate
+
+# A level's values in one flat table, and its height and width.
+_Level = tuple[tf.Tensor, Any, Any]
 
 
 class CorrelationPyramid:
@@ -29,15 +32,19 @@ class CorrelationPyramid:
         self._dtype = first.dtype
         batch, height, width, channels = sizes(first, 4)
         self._grid = [batch, height, width]
-        pixels = batch * height * width
-        first, second = (
-            tf.reshape(widen(x), [batch, height * width, channels]) for x in (first, second)
-        )
+        first, second = widen(first), widen(second)
         first *= tf.math.rsqrt(tf.cast(channels, first.dtype))
+        self._position_dtype = first.dtype
+        self._levels = self._pyramid(first, second, checked_levels(levels))
+
+    def _pyramid(self, first: tf.Tensor, second: tf.Tensor, levels: int) -> list[_Level]:
+        batch, height, width, channels = sizes(first, 4)
+        pixels = batch * height * width
+        first, second = (tf.reshape(x, [batch, height * width, channels]) for x in (first, second))
         volume = tf.reshape(tf.matmul(first, second, transpose_b=True), [pixels, height, width])
 
-        self._levels = []
-        for level in range(checked_levels(levels)):
+        pyramid = []
+        for level in range(levels):
             if level:
                 pool_y, pool_x = self._pool
                 height, width = height // pool_y, width // pool_x
@@ -47,10 +54,11 @@ class CorrelationPyramid:
             flat = tf.reshape(volume, [-1])
             # Every cell of an empty level reads element 0, which must exist.
             flat = flat if flat.shape[0] else tf.pad(flat, [(0, 1)])
-            self._levels.append((flat, height, width))
+            pyramid.append((flat, height, width))
+        return pyramid
 
     def __call__(self, coords: TensorLike) -> tf.Tensor:
-        coords = coordinates("coords", coords, coords, self._levels[0][0].dtype)
+        coords = coordinates("coords", coords, coords, self._position_dtype)
         x, y = tf.unstack(tf.reshape(coords, [-1, 1, 1, 2]), axis=-1)
         pool_y, pool_x = self._pool
         costs = [
@@ -62,18 +70,48 @@ class CorrelationPyramid:
         return tf.cast(tf.reshape(joined, [*self._grid, depth]), self._dtype)
 
     def _read(
-        self, volume: tf.Tensor, height: Any, width: Any, x: tf.Tensor, y: tf.Tensor
+        self, values: tf.Tensor, height: Any, width: Any, x: tf.Tensor, y: tf.Tensor
     ) -> tf.Tensor:
-        """[pixels, Kx, Ky], blended from one gather of each window's whole cells."""
+        """[pixels, Kx, Ky], blended from the costs at each window's whole cells."""
         radius_y, radius_x = self._radius
         columns, across = locate(tf.range(-radius_x, radius_x + 2)[:, None], x)
         rows, down = locate(tf.range(-radius_y, radius_y + 2), y)
         inside = ((columns >= 0) & (columns < width)) & ((rows >= 0) & (rows < height))
-        kind = tf.int32 if (volume.shape[0] or 2**31) < 2**31 else tf.int64
-        pixels = tf.range(tf.shape(x, kind)[0])[:, None, None]
         # An outside cell stays in its pixel's map, or a GPU's gradient would queue on one address.
         in_map = tf.where(inside, rows * width + columns, 0)
-        cells = tf.gather(volume, pixels * tf.cast(height * width, kind) + tf.cast(in_map, kind))
-        cells = tf.where(inside, cells, 0)
+        cells = tf.where(inside, self._costs(values, height * width, in_map), 0)
         cells = (1 - across) * cells[:, :-1] + across * cells[:, 1:]
         return (1 - down) * cells[:, :, :-1] + down * cells[:, :, 1:]
+
+    def _costs(self, values: tf.Tensor, area: Any, in_map: tf.Tensor) -> tf.Tensor:
+        kind = tf.int32 if (values.shape[0] or 2**31) < 2**31 else tf.int64
+        pixels = tf.range(tf.shape(in_map, kind)[0])[:, None, None]
+        return tf.gather(values, pixels * tf.cast(area, kind) + tf.cast(in_map, kind))
+
+
+class WindowPyramid(CorrelationPyramid):
+    """The same costs from the features in each window: slower, but in linear memory."""
+
+    def _pyramid(self, first: tf.Tensor, second: tf.Tensor, levels: int) -> list[_Level]:
+        batch, height, width, channels = sizes(first, 4)
+        self._first = tf.reshape(first, [batch * height * width, 1, channels])
+        self._items = tf.repeat(tf.range(batch), height * width)[:, None, None]
+        pyramid = []
+        for level in range(levels):
+            if level:
+                pool_y, pool_x = self._pool
+                height, width = height // pool_y, width // pool_x
+                blocks = second[:, : height * pool_y, : width * pool_x]
+                blocks = tf.reshape(blocks, [batch * height, pool_y, width, pool_x, channels])
+                second = tf.reshape(
+                    tf.reduce_mean(blocks, (1, 3)), [batch, height, width, channels]
+                )
+            flat = tf.reshape(second, [batch * height * width, channels])
+            flat = flat if flat.shape[0] else tf.pad(flat, [(0, 1), (0, 0)])
+            pyramid.append((flat, height, width))
+        return pyramid
+
+    def _costs(self, values: tf.Tensor, area: Any, in_map: tf.Tensor) -> tf.Tensor:
+        columns = tf.unstack(self._items * area + in_map, axis=1)
+        costs = [tf.reduce_sum(self._first * tf.gather(values, cells), -1) for cells in columns]
+        return tf.stack(costs, 1)

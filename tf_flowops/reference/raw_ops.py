@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_flowops import reference
-from tf_flowops._core.arguments import Pair, TensorLike
+from tf_flowops._core.arguments import Pair, TensorLike, sizes
 from tf_flowops._core.correlation_window import Window
 from tf_flowops._core.sampling import Sampling
 from tf_flowops._core.sparse_kernel import SparseKernel
 from tf_flowops.reference._correlation import correlate
+from tf_flowops.reference._lookup import CorrelationPyramid, WindowPyramid
 from tf_flowops.reference._precision import widen
 from tf_flowops.reference._prroi_pool import pool
 from tf_flowops.reference._sparse_conv import dense_kernel
@@ -77,9 +78,22 @@ def flow_ops_pyramid(
 def flow_ops_correlation_lookup(
     first: tf.Tensor, second: tf.Tensor, layout: tf.Tensor, coords: tf.Tensor, radius: Pair
 ) -> tf.Tensor:
-    # TensorFlow and LiteRT's converter merge the equal volumes of repeated lookups.
+    """Through the all-pairs volume, where that is no larger than one level's windows."""
     levels, *pooling = layout.shape
-    return reference.CorrelationPyramid(first, second, levels, radius, pool=pooling)(coords)
+    options: dict[str, Any] = {"levels": levels, "radius": radius, "pool": pooling}
+    _, height, width, channels = sizes(first, 4)
+    is_small = height * width <= (2 * radius[0] + 2) * (2 * radius[1] + 2) * channels
+
+    def by_windows() -> tf.Tensor:
+        return WindowPyramid(first, second, **options)(coords)
+
+    # TensorFlow and LiteRT's converter merge the equal volumes of repeated lookups.
+    if isinstance(is_small, bool):
+        return CorrelationPyramid(first, second, **options)(coords) if is_small else by_windows()
+    # They cannot do so inside a branch, so the volume is made outside, and empty if unused.
+    rows = height * tf.cast(is_small, tf.int32)
+    by_volume = CorrelationPyramid(first[:, :rows], second[:, :rows], **options)
+    return tf.cond(is_small, lambda: by_volume(coords), by_windows)
 
 
 def flow_ops_sparse_conv2d(
