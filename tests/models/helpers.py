@@ -5,6 +5,7 @@ import tensorflow as tf
 from tf_flowops import models
 
 MAKERS = {
+    "cascade": lambda **options: models.Cascade(iterations=1, **options),
     "pwc": models.PWCNet,
     "flownetc": models.FlowNetC,
     "raft": lambda **options: models.RAFT("full", iterations=2, **options),

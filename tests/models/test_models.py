@@ -10,7 +10,7 @@ from tests.training.tiny import Tiny
 from tf_flowops import _native, geometry, losses, metrics, models
 from tf_flowops.models.flownet._coarse_to_fine import hidden_layer
 
-ONE_OF_EACH = ["pwc", "flownetc", "raft-convex"]
+ONE_OF_EACH = ["cascade", "pwc", "flownetc", "raft-convex"]
 
 
 @functools.cache
@@ -145,7 +145,9 @@ def test_bad_frames_are_refused(inputs, error, message):
 def test_fit_lowers_the_error(name):
     keras.utils.set_random_seed(0)
     model = MAKERS[name]()
-    model.compile(keras.optimizers.Adam(1e-3 if name == "raft-convex" else 1e-4), jit_compile=False)
+    model.compile(
+        keras.optimizers.Adam(1e-4 if name in ("pwc", "flownetc") else 1e-3), jit_compile=False
+    )
     batch = tf.data.Dataset.from_tensors(shifted_pairs(48, 64))
     errors = model.fit(batch, epochs=10, verbose=0, shuffle=False).history["epe"]
     assert min(errors[-3:]) < 0.6 * errors[0]

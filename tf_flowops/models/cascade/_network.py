@@ -11,7 +11,6 @@ from tf_flowops import functional, losses
 from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.fields import Extent, as_frames, size_of
 from tf_flowops._core.registry import register
-from tf_flowops.geometry import resize_flow
 from tf_flowops.losses import Prediction
 from tf_flowops.models._base import FRAMES_SHAPE, BuiltModel
 from tf_flowops.models._framing import Framing, read_at, stack_frames
@@ -169,7 +168,7 @@ class Cascade(BuiltModel):
             state = tf.zeros_like(tf.split(features, 2)[0])
             if guess is None:
                 return state, tf.zeros_like(state[..., :2], tf.float32)
-            return state, resize_flow(guess, (height, width))
+            return state, tf.nn.avg_pool2d(guess, 2**depth, 2**depth, "SAME") / 2**depth
 
         above = effort.has_level_above(depth, features)
         if isinstance(above, bool):
