@@ -38,7 +38,7 @@ class Command:
             if found := re.search(pattern, line):
                 return found
             said += line
-        raise RuntimeError(f"{self.process.args} ended early:\n{said[-2000:]}")
+        raise RuntimeError(f"{self.process.args!r} ended early:\n{said[-2000:]}")
 
     def wait_for_pair(self, number: int) -> tuple[int, int]:
         """How many pairs are done once the progress bar reaches `number`, and how many will be."""

@@ -29,7 +29,7 @@ def on_device(name: str, gpu: bool, row: str) -> job.Measures:
     tune_xla()
     model = models.load(name).clone(dtype="mixed_float16" if gpu else "float32")
     count, height, width = job.ON_DEVICE[row]
-    clip = np.float32(list(job.footage((height, width), count + 1))) / 255
+    clip = np.array(list(job.footage((height, width), count + 1)), np.float32) / 255
     frames = [tf.identity(clip[:-1]), tf.identity(clip[1:])]
     function = tf.function(lambda *pair: model(list(pair)), jit_compile=gpu, autograph=False)
     call = functools.partial(function.get_concrete_function(*frames), *frames)

@@ -39,7 +39,7 @@ def raft(gpu: bool, row: str, compiled: bool) -> job.Measures:
     measures = {row: lambda: job.milliseconds(lambda: run(first, second), wait) / count}
     if (count, height, width) == (1, *job.SINTEL):
         measures[job.ESTIMATE] = lambda: from_arrays(clip)
-        measures[job.ESTIMATE_FLOATS] = lambda: from_arrays(np.float32(clip / 255))
+        measures[job.ESTIMATE_FLOATS] = lambda: from_arrays((clip / 255).astype(np.float32))
     if (height, width) == job.FULL_HD:
         measures[job.STREAM] = lambda: 1e3 / from_arrays(clip)
     return measures

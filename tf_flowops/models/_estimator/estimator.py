@@ -14,21 +14,20 @@ import tensorflow as tf
 
 from tf_flowops import geometry, viz
 from tf_flowops._core.arguments import TensorLike, integer
-from tf_flowops._core.fields import as_xy, size_of
 from tf_flowops._core.files import PathLike
 from tf_flowops.models._estimator import clip, runner
+from tf_flowops.models._estimator.chain import Chain, Computed
 from tf_flowops.models._estimator.device import current_device, graph, on_host
 from tf_flowops.models._estimator.frames import (
     as_batch,
     as_type,
-    check_size,
     copy_of,
     upload,
-    with_channels,
 )
 from tf_flowops.models._estimator.in_between import InBetween, checked_times, in_between
 from tf_flowops.models._estimator.overlap import overlapped
-from tf_flowops.models._estimator.program import Carried, Flows, Model, Pairs, Task, check_shape
+from tf_flowops.models._estimator.program import Carried, Flows, Model, Pairs, Task
+from tf_flowops.models._estimator.scaled import flows_of, memory_explained
 from tf_flowops.models._load import load
 
 _BATCH_PIXELS = 2**23  # four 1080p frames
@@ -48,13 +47,6 @@ class PairFlow(NamedTuple):
     """The expected error [H, W] of the forward flow, in pixels."""
     picture: np.ndarray | None = None
     """The forward flow on the colour wheel, as uint8 [H, W, 3]."""
-
-
-class _Computed(NamedTuple):
-    batch: clip.Batch
-    first: tf.Tensor
-    second: tf.Tensor
-    flows: Flows
 
 
 class Estimator:
@@ -86,17 +78,20 @@ class Estimator:
         if not 0 < scale < math.inf:
             raise ValueError(f"scale must be a positive number, got {scale}")
         self.model: Model = model if callable(model) else load(model)
-        self.scale = scale
         self._wishes = runner.Wishes(xla, half, scale)
         self._batch_size = batch_size if batch_size is None else integer("batch_size", batch_size)
         self._options = options
 
     @property
+    def scale(self) -> float:
+        """By how much frames are resized for the model."""
+        return self._wishes.scale
+
+    @property
     def has_uncertainty(self) -> bool:
         """Whether the model takes `uncertainty`."""
-        return (
-            "uncertainty" in inspect.signature(getattr(self.model, "call", self.model)).parameters
-        )
+        call = self.model.call if isinstance(self.model, keras.Layer) else self.model
+        return "uncertainty" in inspect.signature(call).parameters
 
     def __call__(self, first: TensorLike, second: TensorLike, **options: Any) -> Any:
         """As `models.estimate`. `options` add to the estimator's own."""
@@ -104,8 +99,8 @@ class Estimator:
         is_keras = isinstance(self.model, keras.Model)
         if task.options.get("uncertainty") and is_keras and not self.has_uncertainty:
             raise ValueError(f"a {type(self.model).__name__} gives no uncertainty")
-        frames = _upload_pair(_checked_pair(first, second))
-        flows, _ = self._flows(task, Pairs(*frames, arrays), None, None)
+        pairs = _sent(_checked_pair(first, second))._replace(arrays=arrays)
+        flows, _ = flows_of(self.model, self._wishes, task, pairs)
         part = slice(None) if np.ndim(first) == 4 else 0
         flow = on_host(flows.forward)[part].copy()
         return (
@@ -141,7 +136,7 @@ class Estimator:
             raise ValueError(f"max_magnitude must be positive, got {max_magnitude}")
         rim = [] if max_magnitude is None else [tf.constant(float(max_magnitude))]
 
-        def finish(computed: _Computed) -> list[PairFlow]:
+        def finish(computed: Computed) -> list[PairFlow]:
             flows = computed.flows
             wanted = {
                 "forward": flows.forward if flow else None,
@@ -163,14 +158,14 @@ class Estimator:
         task, total = self._streamed(False), total or operator.length_hint(pairs)
         done = itertools.count()
 
-        def compute(frames: list[tf.Tensor]) -> Flows:
-            return self._flows(task, Pairs(*frames, {}), None, _left(total, next(done)))[0]  # type: ignore[call-arg]
+        def compute(sent: Pairs) -> Flows:
+            return flows_of(self.model, self._wishes, task, sent, None, _left(total, next(done)))[0]
 
         def finish(flows: Flows) -> list[PairFlow]:
             return _fetch(len(flows.forward), forward=flows.forward, uncertainty=flows.uncertainty)
 
         checked = itertools.starmap(_checked_pair, pairs)
-        return _each(overlapped(checked, current_device(), _upload_pair, compute, finish))
+        return _each(overlapped(checked, current_device(), _sent, compute, finish))
 
     def interpolate(
         self,
@@ -186,7 +181,7 @@ class Estimator:
         pair is taken for a scene cut.
         """
 
-        def finish(computed: _Computed) -> list[InBetween]:
+        def finish(computed: Computed) -> list[InBetween]:
             batch, first, second, flows = computed
             tensors = first, second, flows.forward, flows.backward
             return in_between(tensors, batch.notes, tf.as_dtype(batch.frames.dtype), cuts)
@@ -209,12 +204,9 @@ class Estimator:
         noted_frames: Iterable[tuple[TensorLike, Any]],
         task: Task,
         total: int,
-        finish: Callable[[_Computed], list[Any]],
+        finish: Callable[[Computed], list[Any]],
     ) -> Iterator[Any]:
         device = current_device()
-        last: Any = None
-        carried: Carried | None = None
-        one_by_one = False
 
         def batch_size(frame: np.ndarray) -> int:
             if self._batch_size or "GPU" not in device or not isinstance(self.model, keras.Model):
@@ -224,57 +216,15 @@ class Estimator:
                 1, min(int(_BATCH_PIXELS // pixels), _LARGEST_BATCH, total or _LARGEST_BATCH)
             )
 
-        def send(batch: clip.Batch) -> tuple[clip.Batch, tf.Tensor, tf.Tensor]:
-            nonlocal last
-            last = last if batch.opening is None else upload(batch.opening, "frame 0")
-            frames = upload(batch.frames, "the frames")
-            first, second, last = _chain(last, frames)
-            return batch, first, second
+        def run(pairs: Pairs, carried: Carried | None, done: int) -> tuple[Flows, Carried | None]:
+            return flows_of(self.model, self._wishes, task, pairs, carried, _left(total, done))
 
-        def compute(sent: tuple[clip.Batch, tf.Tensor, tf.Tensor]) -> _Computed:
-            nonlocal carried, one_by_one
-            batch, first, second = sent
-            left = _left(total, batch.start)
-            if not one_by_one:
-                try:
-                    flows, carried = self._flows(task, Pairs(first, second, {}), carried, left)
-                    return _Computed(*sent, flows)
-                except tf.errors.ResourceExhaustedError:
-                    if len(first) == 1:
-                        raise
-                    one_by_one, carried = True, None
-            singles = []
-            for index in range(len(batch.notes)):
-                pair = Pairs(first[index : index + 1], second[index : index + 1], {})
-                flows, carried = self._flows(task, pair, carried, left)
-                singles.append(flows[:3])
-            joined = (None if p[0] is None else tf.concat(p, 0) for p in zip(*singles, strict=True))
-            count = len(singles)
-            return _Computed(batch, first[:count], second[:count], Flows(*joined, flows.finite))  # type: ignore[call-arg]
+        def finish_or_explain(computed: Computed) -> list[Any]:
+            with memory_explained(computed.batch.frames.shape[1:3]):
+                return finish(computed)
 
-        batches = clip.batches(noted_frames, batch_size)
-        return _each(overlapped(batches, device, send, compute, finish))
-
-    def _flows(
-        self, task: Task, pairs: Pairs, carried: Carried | None, pairs_left: int | None
-    ) -> tuple[Flows, Carried | None]:
-        """Checked flows at the frames' own size, for frames on the device."""
-        size = size_of(pairs.first)
-        scaled = tuple(max(1, round(extent * self.scale)) for extent in size)
-        check_size(scaled, f"a frame at scale {self.scale:g}")
-        with _memory_explained(scaled):
-            first, second = (with_channels(frames, 3) for frames in pairs[:2])
-            if scaled != size:
-                first, second = (_resized(f, tf.constant(scaled)) for f in (first, second))
-            pairs = Pairs(first, second, pairs.arrays)
-            flows, carried = runner.run(self.model, task, pairs, carried, self._wishes, pairs_left)
-            check_shape(flows.forward, len(first), first)
-            if not on_host(flows.finite):
-                raise ValueError("the model returned NaN or infinite values")
-            if scaled != size:
-                restored = (f if f is None else _restored(f, tf.constant(size)) for f in flows[:3])
-                flows = Flows(*restored, flows.finite)  # type: ignore[call-arg]
-        return flows, carried
+        chain, batches = Chain(run), clip.batches(noted_frames, batch_size)
+        return _each(overlapped(batches, device, chain.send, chain.compute, finish_or_explain))
 
 
 def estimate(
@@ -317,8 +267,8 @@ def _checked_pair(first: TensorLike, second: TensorLike) -> list[np.ndarray]:
     return [copy_of(batch) for batch in frames]
 
 
-def _upload_pair(frames: list[np.ndarray]) -> list[tf.Tensor]:
-    return [upload(frames[0], "first"), upload(frames[1], "second")]
+def _sent(frames: list[np.ndarray]) -> Pairs:
+    return Pairs(upload(frames[0], "first"), upload(frames[1], "second"), {})
 
 
 def _left(total: int, done: int) -> int | None:
@@ -334,39 +284,6 @@ def _each(batches: Any) -> Iterator[Any]:
     with contextlib.closing(batches):
         for batch in batches:
             yield from batch
-
-
-@contextlib.contextmanager
-def _memory_explained(size: Sequence[int]) -> Iterator[None]:
-    try:
-        yield
-    except tf.errors.ResourceExhaustedError as error:
-        message = f"too little memory for frames of {size[1]}x{size[0]}: try a smaller scale"
-        raise tf.errors.ResourceExhaustedError(None, None, message) from error
-
-
-@graph
-def _chain(last: tf.Tensor, frames: tf.Tensor) -> list[tf.Tensor]:
-    """The first and the second frames of the pairs that `frames` end, and the last frame."""
-    channels = max(last.shape[-1], frames.shape[-1])
-    second = with_channels(frames, channels)
-    first = tf.concat([with_channels(last, channels), second[:-1]], 0)
-    return [first, second, frames[-1:]]
-
-
-@graph
-def _resized(frames: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    return geometry.resize_image(frames, [size[0], size[1]])
-
-
-@graph
-def _restored(result: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
-    """Flow, or its uncertainty, in the pixels of frames of `size`."""
-    extents = [size[0], size[1]]
-    if result.shape.rank == 4:
-        return geometry.resize_flow(result, extents)
-    growth = tf.reduce_mean(as_xy(extents) / as_xy(size_of(result[..., None])))
-    return geometry.resize_image(result[..., None], extents)[..., 0] * growth
 
 
 _occluded = graph(geometry.occluded_by_consistency)

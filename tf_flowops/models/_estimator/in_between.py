@@ -68,7 +68,7 @@ def _compare(
     axes = [1, 2, 3]
     contrast = tf.reduce_max(colours[0], axes) - tf.reduce_min(colours[0], axes)
     change = tf.reduce_max(tf.abs(first - second), axes) / tf.maximum(contrast, 1e-6)
-    return interpolation.is_scene_cut(*colours, forward, backward), change
+    return interpolation.is_scene_cut(colours[0], colours[1], forward, backward), change
 
 
 @graph
@@ -91,10 +91,10 @@ def _frame_at(
         for one, other, flow in ((first, second, forward), (second, first, backward))
     ]
     # Colours are weighted by their opacity, or unseen ones would bleed into the edges.
-    weighted = [
+    first, second = (
         tf.concat([frames[..., :3] * (frames[..., 3:] + _LEAST_OPACITY), frames[..., 3:]], -1)
         for frames in (first, second)
-    ]
-    frame = interpolation.interpolate(*weighted, forward, backward, time, metrics=metrics)  # type: ignore[call-arg]
+    )
+    frame = interpolation.interpolate(first, second, forward, backward, time, metrics=metrics)
     opacity = frame[..., 3:]
     return as_type(tf.concat([frame[..., :3] / (opacity + _LEAST_OPACITY), opacity], -1), dtype)

@@ -60,7 +60,7 @@ class _Runner:
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self._plans: dict[Hashable, _Plan] = {}
+        self._plans: dict[tuple[Hashable, ...], _Plan] = {}
         self._any_size: dict[Hashable, Program | None] = {}
         self._compilations = 0
 
@@ -127,7 +127,7 @@ class _Runner:
 
     def _graph(self, model: keras.Model, task: Task, pairs: Pairs, job: Hashable) -> Program | None:
         """The first shape gets a graph of its own, which is the quickest. All others share one."""
-        shapes = sum(key[0] == job for key in self._plans)  # type: ignore[index]
+        shapes = sum(key[0] == job for key in self._plans)
         if shapes > 1 and job not in self._any_size:
             _remember(self._any_size, job, _try_tracing(model, task, pairs, any_size=True))
         return self._any_size.get(job) or _try_tracing(model, task, pairs, any_size=False)
@@ -181,7 +181,7 @@ def _settings(model: keras.Model) -> Hashable:
     return *(item for item in plain if item[0][0] != "_"), *map(id, model.weights)
 
 
-def _remember(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+def _remember(cache: dict[Any, Any], key: Hashable, value: Any) -> None:
     cache[key] = value
     if len(cache) > _MOST_PLANS:
         del cache[next(iter(cache))]
