@@ -1,4 +1,4 @@
-// What the kernels on tensor cores share: split floats, and a pipeline through shared memory.
+// What the kernels on tensor cores share: a lane's place, and a shared-memory pipeline.
 #pragma once
 
 #include "cuda/cuda.h"
@@ -6,11 +6,23 @@
 namespace flowops {
 
 constexpr int kTensorCoreArchitecture = 80;
+constexpr int kWarpRows = 16;  // of Mma's `a` and `c`
 
-// What TF32 drops from a float. Adding the products with each operand's remainder leaves an error
-// near 2^-21. Tensor cores truncate their sums, so keep runs into one sum short.
-__device__ __forceinline__ uint32_t Remainder(uint32_t word) {
-  return __float_as_uint(__uint_as_float(word) - __uint_as_float(word & 0xffffe000));
+// A lane's place in Mma's operands.
+struct MmaLane {
+  const int index = threadIdx.x % kWarp, g = index / 4, t = index % 4;
+};
+
+// The shuffle tells the compiler that the whole warp branches alike on it.
+__device__ __forceinline__ int WarpInBlock() {
+  return __shfl_sync(kWholeWarp, threadIdx.x / kWarp, 0);
+}
+
+// Keeps a value in its register. The compiler would rather compute it anew wherever it is used.
+template <class Int>
+__device__ __forceinline__ Int Pinned(Int value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 // Fills 16 bytes of shared memory with the first `count` values of `from`, then zeros.

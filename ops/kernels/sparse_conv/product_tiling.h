@@ -85,24 +85,29 @@ struct ValuesTiling {
   int strips, panels, steps, warps, tiles, slice_steps, slices;
 };
 
+inline bool ProductsFit(const Convolution& conv) {
+  const int64_t elements = std::max(QuadImage(conv, DType::kFloat32).pixels * conv.channels,
+                                    conv.Outputs() * conv.filters);
+  return conv.groups == 1 && std::min(conv.channels, conv.filters) >= kStepTerms &&
+         std::max({conv.y.kernel, conv.x.kernel, conv.y.stride, conv.x.stride}) <= kProductKernel &&
+         elements <= kMaxElements / 2;  // padded to quads, their offsets must still fit an int
+}
+
 // Compares the costs of one output, in units of one streamed weight, as fitted on an H100.
 inline bool ProductsPay(const Convolution& conv, int64_t stored) {
+  constexpr double kStepCost = 250, kStartingSteps = 2;
+  // Nothing hides the latency of staging a pixel while there are too few tiles to go round.
+  constexpr double kHiddenPixelCost = 1.4, kExposedPixelCost = 2.8;
   const ProductTiling products(conv, DType::kFloat32);
-  const int64_t elements =
-      std::max(products.image.pixels * conv.channels, conv.Outputs() * conv.filters);
-  if (conv.groups > 1 || std::min(conv.channels, conv.filters) < kStepTerms ||
-      std::max({conv.y.kernel, conv.x.kernel, conv.y.stride, conv.x.stride}) > kProductKernel ||
-      elements > kMaxElements / 2) {  // padded to quads, their offsets must still fit an int
-    return false;
-  }
   const GpuTiling streamed(conv);
-  // Nothing hides the latency of staging while there are too few tiles to go round.
-  const double pixel_cost =
-      int64_t{streamed.tiles} * products.panels < kProductProcessors ? 2.8 : 1.4;
+  const double pixel_cost = int64_t{streamed.tiles} * products.panels < kProductProcessors
+                                ? kExposedPixelCost
+                                : kHiddenPixelCost;
   const double staged_pixels =
       1.0 * conv.channels * streamed.planes_per_channel * streamed.plane_size / GpuTiling::kPatches;
   const double steps = 1.0 * products.chunks * conv.Taps();
-  return 250 * (steps + 2) < pixel_cost * staged_pixels + 1.0 * stored / products.panels;
+  return kStepCost * (steps + kStartingSteps) <
+         pixel_cost * staged_pixels + 1.0 * stored / products.panels;
 }
 
 }  // namespace flowops

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/cost_limits.h"
+#include "core/kernel_choice.h"
 #include "core/op.h"
 #include "kernels/sparse_conv/product_tiling.h"
 #include "kernels/sparse_conv/tiling.h"
@@ -27,10 +28,8 @@ struct SparseRows {
 };
 
 struct SparseKernelOp : Description {
-  static constexpr int kMaxKernel = 256;
-
   SparseKernelOp(const Attributes& attributes, const Shapes& inputs) {
-    const auto [height, width] = attributes.Pair("kernel_size", 1, kMaxKernel);
+    const auto [height, width] = attributes.Pair("kernel_size", 1, kMaxKernelSide);
     kernel = {height, width, attributes.Int("kernel_channels", 1, kMaxSide),
               attributes.Int("filters", 1, kMaxSide)};
     CheckSize("the kernel's dense form", kernel);
@@ -68,8 +67,6 @@ struct SparseKernelValues : SparseKernelOp {
 };
 
 struct SparseConvBase : SparseKernelOp {
-  static constexpr int kMaxStep = 4096;
-
   SparseConvBase(const Attributes& attributes, const Shapes& inputs)
       : SparseKernelOp(attributes, inputs) {
     stored = Match("values", inputs[3], "[stored]", stored);
@@ -88,39 +85,20 @@ struct SparseConvBase : SparseKernelOp {
     conv.batch = image[0];
     conv.channels = channels;
     conv.filters = kernel[3];
-    conv.y = ReadAxis(attributes, 0);
-    conv.x = ReadAxis(attributes, 1);
+    conv.y = ReadConvolutionAxis(attributes, image, kernel, 0);
+    conv.x = ReadConvolutionAxis(attributes, image, kernel, 1);
     output = {image[0], conv.y.outputs, conv.x.outputs, conv.filters};
     CheckSize("the output", output);
     CheckTaps(kernel[0], kernel[1], {output[0], output[1], output[2], channels});
   }
 
+  static constexpr char kProducts[] = "sparse_conv/dense_products";
+  bool MayUseProducts() const {
+    return ProductsFit(conv) && (IsForced(kProducts) || ProductsPay(conv, stored[0]));
+  }
+
   Shape image, output;
   Convolution conv;
-
- private:
-  ConvolutionAxis ReadAxis(const Attributes& attributes, int index) const {
-    ConvolutionAxis axis;
-    axis.size = image[1 + index];
-    axis.kernel = kernel[index];
-    axis.stride = attributes.Pair("strides", 1, kMaxStep)[index];
-    axis.dilation = attributes.Pair("dilations", 1, kMaxStep)[index];
-    if (axis.kernel == 1) axis.dilation = 1;
-    axis.padding = attributes.Pair("padding_before", 0, kMaxSide)[index];
-    int padded = axis.size + axis.padding + attributes.Pair("padding_after", 0, kMaxSide)[index];
-    if (attributes.Bool("same")) {
-      padded =
-          std::max(axis.size, (CeilDiv(axis.size, axis.stride) - 1) * axis.stride + axis.Span());
-      axis.padding = (padded - axis.size) / 2;
-    }
-    if (axis.size > 0 && padded < axis.Span()) {
-      Refuse("the kernel spans ", axis.Span(), " pixels, but image ", image, " is only ", padded,
-             index == 0 ? " high" : " wide", " with its padding");
-    }
-    axis.outputs = axis.size <= 0 ? axis.size : (padded - axis.Span()) / axis.stride + 1;
-    axis.target_size = axis.outputs;
-    return axis;
-  }
 };
 
 // (image, row_starts, columns, values, bias or nothing) -> [N, Ho, Wo, filters]
@@ -135,7 +113,7 @@ struct SparseConv2D : SparseConvBase {
   int64_t ScratchBytes(Device device, DType type) const {
     if (device == Device::kCpu) return 0;
     return std::max(GpuTiling(conv).ArrangedBytes(stored[0]),
-                    ProductsPay(conv, stored[0]) ? ProductTiling(conv, type).ScratchBytes() : 0);
+                    MayUseProducts() ? ProductTiling(conv, type).ScratchBytes() : 0);
   }
 
   bool relu;
@@ -164,7 +142,7 @@ struct SparseConv2DGrad : SparseConvBase {
         tiling.ArrangedBytes(stored[0]) +
         std::max<int64_t>(want_image * transposed.ArrangedBytes(stored[0]),
                           want_values * tiling.Slices() * stored[0] * sizeof(float));
-    if (!ProductsPay(conv, stored[0])) return streamed;
+    if (!MayUseProducts()) return streamed;
     return std::max({streamed, want_image * ProductTiling(conv.Transposed(), type).ScratchBytes(),
                      want_values * ValuesTiling(conv, type).ScratchBytes(),
                      int64_t{ProductTiling::kFlagBytes}});

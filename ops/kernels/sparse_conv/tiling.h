@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "kernels/sparse_conv/convolution.h"
+#include "core/convolution.h"
 
 namespace flowops {
 

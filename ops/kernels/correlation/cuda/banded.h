@@ -2,24 +2,46 @@
 // its displacements cover in `second`, and the band of wanted products is picked from the result.
 #pragma once
 
-#include "kernels/correlation/cuda/products.h"
+#include "cuda/split_products.h"
+#include "kernels/correlation/cuda/registers.h"
 #include "kernels/correlation/cuda/staging.h"
 #include "kernels/correlation/cuda/tiles.h"
 
 namespace flowops {
 
-// A block has kDown x kAcross tiles, and kSplits warps share the chunk of each. A multiprocessor
-// should have the registers for kResident blocks. A chunk is made of runs: six of 2 x 12 points
-// below one another, or for row tiles seven of 1 x 16 side by side.
-template <class TileType, int kDown, int kAcross, int kSplits, int kStageCount, int kResident>
-struct CostTiling {
-  using Tile = TileType;
-  static constexpr int kTiles = kDown * kAcross, kTilesAcross = kAcross, kWarpsPerTile = kSplits;
-  static constexpr int kThreads = kTiles * kSplits * kWarp, kBlocksPerProcessor = kResident;
-  static constexpr int kStages = kStageCount;
-  static constexpr int kRows = kDown * Tile::kRows, kColumns = kAcross * Tile::kColumns;
+// A block has kTilesDown x kTilesAcross tiles, and kWarpsPerTile warps share the chunk of each. A
+// multiprocessor should have the registers for kBlocksPerProcessor blocks.
+struct RowCosts {
+  using Tile = RowTile;
+  static constexpr int kTilesDown = 1, kTilesAcross = 4, kWarpsPerTile = 1;
+  static constexpr int kStages = 3, kBlocksPerProcessor = 4;
+};
 
-  static constexpr int kChunkRuns = Tile::kIsRow ? 7 : 6, kWarpRuns = kChunkRuns / kSplits;
+struct SquareCosts {
+  using Tile = SquareTile;
+  static constexpr int kTilesDown = 2, kTilesAcross = 2, kWarpsPerTile = 1;
+  static constexpr int kStages = 2, kBlocksPerProcessor = 4;
+};
+
+// Small maps would leave most of a GPU idle, so their blocks are smaller and share each tile.
+struct SharedSquareCosts {
+  using Tile = SquareTile;
+  static constexpr int kTilesDown = 1, kTilesAcross = 2, kWarpsPerTile = 3;
+  static constexpr int kStages = 4, kBlocksPerProcessor = 3;
+};
+
+// What follows from one of those. A chunk is made of runs: six of 2 x 12 points below one another,
+// or for row tiles seven of 1 x 16 side by side.
+template <class Tuning>
+struct CostTiling : Tuning {
+  using Tile = typename Tuning::Tile;
+  static constexpr int kTiles = Tuning::kTilesDown * Tuning::kTilesAcross;
+  static constexpr int kThreads = kTiles * Tuning::kWarpsPerTile * kWarp;
+  static constexpr int kRows = Tuning::kTilesDown * Tile::kRows;
+  static constexpr int kColumns = Tuning::kTilesAcross * Tile::kColumns;
+
+  static constexpr int kChunkRuns = Tile::kIsRow ? 7 : 6,
+                       kWarpRuns = kChunkRuns / Tuning::kWarpsPerTile;
   static constexpr int kRunRows = Tile::kIsRow ? 1 : 2, kRunColumns = Tile::kIsRow ? 16 : 12;
   static constexpr int kRunDown = Tile::kIsRow ? 0 : kRunRows;
   static constexpr int kRunAcross = Tile::kIsRow ? kRunColumns : 0;

@@ -3,23 +3,42 @@
 // stream through shared memory in strips.
 #pragma once
 
+#include "cuda/split_products.h"
 #include "kernels/correlation/cuda/band.h"
-#include "kernels/correlation/cuda/products.h"
+#include "kernels/correlation/cuda/registers.h"
 #include "kernels/correlation/cuda/staging.h"
 #include "kernels/correlation/cuda/tiles.h"
 
 namespace flowops {
 
-// A block has a warp for each of four tiles side by side, and a stage takes one strip of their
-// windows. A multiprocessor should have the registers for kResident blocks.
-template <class T, class TileType, int kSliceChannels, int kResident>
-struct GradientTiling {
-  using Tile = TileType;
+// A block owns kSlice channels. The wider the slice, the fewer times the weights are read. A
+// multiprocessor should have the registers for kBlocksPerProcessor blocks.
+struct RowGradients {
+  using Tile = RowTile;
+  static constexpr int kSlice = 32, kBlocksPerProcessor = 4;
+};
+
+struct NarrowSquareGradients {
+  using Tile = SquareTile;
+  static constexpr int kSlice = 32, kBlocksPerProcessor = 5;
+};
+
+template <class T>
+struct WideSquareGradients {
+  using Tile = SquareTile;
+  static constexpr int kSlice = 256 / sizeof(T), kBlocksPerProcessor = sizeof(T) == 4 ? 4 : 3;
+};
+
+// What follows from one of those. A block has a warp for each of four tiles side by side, and a
+// stage takes one strip of their windows.
+template <class T, class Tuning>
+struct GradientTiling : Tuning {
+  using Tile = typename Tuning::Tile;
+  using Tuning::kSlice;
   static constexpr int kTiles = 4, kThreads = kTiles * kWarp, kColumns = kTiles * Tile::kColumns;
-  static constexpr int kBlocksPerProcessor = kResident, kStages = 2;
+  static constexpr int kStages = 2;
   // A lane moves 8 bytes of a pixel at a time, and a warp a span of channels.
   static constexpr int kLaneChannels = 8 / sizeof(T), kSpan = 8 * kLaneChannels;
-  static constexpr int kSlice = kSliceChannels;
 
   // A product sums over kQuads runs of four partners, which lie as the tile's own runs do.
   static constexpr int kQuads = 8 / sizeof(T);

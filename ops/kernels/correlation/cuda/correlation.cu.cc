@@ -1,4 +1,5 @@
 // The forward pass: chooses among the kernels.
+#include "core/kernel_choice.h"
 #include "kernels/correlation/cuda/banded.h"
 #include "kernels/correlation/cuda/sliding.h"
 #include "kernels/correlation/cuda/taps.h"
@@ -31,20 +32,19 @@ __global__ void DirectKernel(CorrelationGeometry g, int outputs, const T* __rest
 template <class T>
 void PointwiseCosts(const GpuCall& call, const CorrelationGeometry& g,
                     const CostTensors<T>& tensors) {
-  using Rows = CostTiling<RowTile, 1, 4, 1, 3, 4>;
-  using Squares = CostTiling<SquareTile, 2, 2, 1, 2, 4>;
-  // Small maps would leave most of a GPU idle, so their blocks are smaller and share each tile.
-  using SharedSquares = CostTiling<SquareTile, 1, 2, 3, 4, 3>;
+  using Squares = CostTiling<SquareCosts>;
   constexpr int kFewBlocks = 256;
-  if (!SuitsTensorCores(g)) {
-    LaunchSlidingCosts(call, g, tensors);
-  } else if (SuitsRowTiles(g)) {
-    LaunchBandedCosts<Rows>(call, g, tensors);
-  } else if (CostGrid(Squares{}, g, tensors.rows).Count() < kFewBlocks) {
-    LaunchBandedCosts<SharedSquares>(call, g, tensors);
-  } else {
-    LaunchBandedCosts<Squares>(call, g, tensors);
-  }
+  const bool tiles = SuitsTensorCores(g);
+  const bool small = CostGrid(Squares{}, g, tensors.rows).Count() < kFewBlocks;
+  ChooseKernel({
+      {"correlation/row_tiles", tiles, SuitsRowTiles(g),
+       [&] { LaunchBandedCosts<CostTiling<RowCosts>>(call, g, tensors); }},
+      {"correlation/shared_square_tiles", tiles, small,
+       [&] { LaunchBandedCosts<CostTiling<SharedSquareCosts>>(call, g, tensors); }},
+      {"correlation/square_tiles", tiles, true,
+       [&] { LaunchBandedCosts<Squares>(call, g, tensors); }},
+      {"correlation/sliding", true, true, [&] { LaunchSlidingCosts(call, g, tensors); }},
+  });
 }
 
 // The first row of the costs whose kernel starts at or below `row` of the maps.
@@ -63,22 +63,29 @@ void RunGpu(const Correlation& op, const GpuCall& call) {
     using T = decltype(zero);
     const T *first = call.inputs[0].as<T>(), *second = call.inputs[1].as<T>();
     T *costs = call.outputs[0].as<T>(), *pointwise = static_cast<T*>(call.scratch);
-    if (g.IsPointwise()) {
+    const auto at_once = [&] {
       PointwiseCosts<T>(call, g, {first, second, costs, {0, g.batch * g.y.size}});
-    } else if (op.Passes().own_rows > 0) {
+    };
+    const auto in_passes = [&] {
       ForEachPass(g, op.Passes(), [&](RowRange own, RowRange stored) {
         PointwiseCosts<T>(call, PointwiseGeometry(g), {first, second, pointwise, stored});
         const RowRange rows{FirstCostRow(g.y, own.begin), FirstCostRow(g.y, own.end)};
         SumTaps<false>(call, g, 1, pointwise, stored.begin,
                        costs + rows.begin * g.x.outputs * g.OutputChannels(), rows);
       });
-    } else {
+    };
+    const auto directly = [&] {
       WithAccessWidth<T>(g.GroupChannels(), [&](auto width) {
         const int outputs = call.outputs[0].elements;
         LaunchThreads(call, DirectKernel<T, decltype(width)::value>, outputs, g, outputs, first,
                       second, costs);
       });
-    }
+    };
+    ChooseKernel({
+        {"correlation/pointwise", g.IsPointwise(), true, at_once},
+        {"correlation/passes", op.Passes().own_rows > 0, true, in_passes},
+        {"correlation/direct", true, true, directly},
+    });
   });
 }
 

@@ -1,4 +1,5 @@
 // The backward pass: chooses among the kernels. All of them gather, in a fixed order.
+#include "core/kernel_choice.h"
 #include "kernels/correlation/cuda/banded_grad.h"
 #include "kernels/correlation/cuda/sliding.h"
 #include "kernels/correlation/cuda/taps.h"
@@ -28,17 +29,17 @@ __global__ void DirectKernel(CorrelationGeometry g, int packs, bool of_second,
 template <class T>
 void PointwiseGradients(const GpuCall& call, const CorrelationGeometry& g,
                         const GradientTensors<T>& tensors) {
-  if (!SuitsTensorCores(g)) {
-    LaunchSlidingGradients(call, g, tensors);
-  } else if (SuitsRowTiles(g)) {
-    LaunchBandedGradients<GradientTiling<T, RowTile, 32, 4>>(call, g, tensors);
-  } else if (g.GroupChannels() <= 32) {
-    LaunchBandedGradients<GradientTiling<T, SquareTile, 32, 5>>(call, g, tensors);
-  } else {
-    // The wider the slice, the fewer times the weights are read.
-    LaunchBandedGradients<GradientTiling<T, SquareTile, 256 / sizeof(T), sizeof(T) == 4 ? 4 : 3>>(
-        call, g, tensors);
-  }
+  const auto banded = [&](auto tuning) {
+    LaunchBandedGradients<GradientTiling<T, decltype(tuning)>>(call, g, tensors);
+  };
+  const bool tiles = SuitsTensorCores(g);
+  ChooseKernel({
+      {"correlation/row_tiles", tiles, SuitsRowTiles(g), [&] { banded(RowGradients{}); }},
+      {"correlation/narrow_square_tiles", tiles, g.GroupChannels() <= NarrowSquareGradients::kSlice,
+       [&] { banded(NarrowSquareGradients{}); }},
+      {"correlation/square_tiles", tiles, true, [&] { banded(WideSquareGradients<T>{}); }},
+      {"correlation/sliding", true, true, [&] { LaunchSlidingGradients(call, g, tensors); }},
+  });
 }
 
 template <class T>
@@ -70,15 +71,22 @@ void RunGpu(const CorrelationGrad& op, const GpuCall& call) {
                                      call.inputs[2].as<T>(),  call.outputs[0].as<T>(),
                                      call.outputs[1].as<T>(), 0,
                                      {0, g.batch * g.y.size}};
-    if (g.IsPointwise()) return PointwiseGradients(call, g, tensors);
-    if (op.Passes().own_rows > 0) return GradientsInPasses(call, op, tensors);
-    WithAccessWidth<T>(g.GroupChannels(), [&](auto width) {
-      constexpr int N = decltype(width)::value;
-      for (const bool of_second : {false, true}) {
-        const int packs = call.outputs[of_second].elements / N;
-        LaunchThreads(call, DirectKernel<T, N>, packs, g, packs, of_second,
-                      tensors.Partners(of_second), tensors.weights, tensors.Output(of_second));
-      }
+    const auto directly = [&] {
+      WithAccessWidth<T>(g.GroupChannels(), [&](auto width) {
+        constexpr int N = decltype(width)::value;
+        for (const bool of_second : {false, true}) {
+          const int packs = call.outputs[of_second].elements / N;
+          LaunchThreads(call, DirectKernel<T, N>, packs, g, packs, of_second,
+                        tensors.Partners(of_second), tensors.weights, tensors.Output(of_second));
+        }
+      });
+    };
+    ChooseKernel({
+        {"correlation/pointwise", g.IsPointwise(), true,
+         [&] { PointwiseGradients(call, g, tensors); }},
+        {"correlation/passes", op.Passes().own_rows > 0, true,
+         [&] { GradientsInPasses(call, op, tensors); }},
+        {"correlation/direct", true, true, directly},
     });
   });
 }

@@ -1,16 +1,9 @@
-// Ways to make the compiler keep values in registers as a kernel needs them.
+// Loads that stay in flight until their values are used.
 #pragma once
 
-#include "cuda/cuda.h"
+#include "cuda/tensor_cores.h"
 
 namespace flowops {
-
-// Keeps a value in its register. The compiler would rather compute it anew wherever it is used.
-template <class Int>
-__device__ __forceinline__ Int Pinned(Int value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
 
 // N values that were loaded if they exist, and are zeros otherwise. They stay whole words until
 // they are used: to convert a half, or even to choose it over 0, would wait for its load.

@@ -22,7 +22,8 @@ inline bool SuitsRowTiles(const CorrelationGeometry& g) { return g.x.patch > 16 
 
 // Narrow groups would leave most of a product empty, and scatter the costs.
 inline bool SuitsTensorCores(const CorrelationGeometry& g) {
-  return (g.groups == 1 || g.GroupChannels() >= 16) &&
+  constexpr int kFewestChannels = 16;
+  return (g.groups == 1 || g.GroupChannels() >= kFewestChannels) &&
          CompiledArchitecture() >= kTensorCoreArchitecture;
 }
 

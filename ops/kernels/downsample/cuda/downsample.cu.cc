@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/kernel_choice.h"
 #include "cuda/cuda.h"
 
 namespace flowops {
@@ -134,13 +135,19 @@ void RunGpu(const Downsample& op, const GpuCall& call) {
       T* means = call.outputs[0].as<T>();
       const int64_t packs = call.outputs[0].elements / N;
       const int scale = op.grid.scale;
-      if (scale <= kMaxUnrolledScale) {
-        return LaunchThreads(call, AverageKernelFor<T, N>(scale), packs, op.grid, image, means);
-      }
-      const int side = std::min<int>(CeilDiv(scale, kTile), kMaxTeamSide);
-      const int teams = kBlockThreads / (side * side);
-      Launch(call, TeamAverageKernel<T, N>, CeilDiv(packs, teams), dim3(teams, side, side), 0,
-             op.grid, image, means);
+      const auto unrolled = [&] {
+        LaunchThreads(call, AverageKernelFor<T, N>(scale), packs, op.grid, image, means);
+      };
+      const auto in_teams = [&] {
+        const int side = std::min<int>(CeilDiv(scale, kTile), kMaxTeamSide);
+        const int teams = kBlockThreads / (side * side);
+        Launch(call, TeamAverageKernel<T, N>, CeilDiv(packs, teams), dim3(teams, side, side), 0,
+               op.grid, image, means);
+      };
+      ChooseKernel({
+          {"downsample/unrolled", scale <= kMaxUnrolledScale, true, unrolled},
+          {"downsample/teams", true, true, in_teams},
+      });
     });
   });
 }

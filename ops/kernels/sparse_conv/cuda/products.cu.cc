@@ -82,14 +82,13 @@ void ValuesGradient(const GpuCall& call, const Convolution& conv, const SparseRo
 
 }  // namespace
 
-bool RunAsProducts(const SparseConv2D& op, const GpuCall& call) {
-  if (!ProductsPay(op.conv, op.stored[0]) || !HasGroupMma()) return false;
+bool GpuRunsProducts() { return HasGroupMma(); }
+
+void RunAsProducts(const SparseConv2D& op, const GpuCall& call) {
   Convolve(call, op.conv, op.RowsOf(call), false, call.inputs[0], call.inputs[4].as(), op.relu);
-  return true;
 }
 
-bool RunAsProducts(const SparseConv2DGrad& op, const GpuCall& call) {
-  if (!ProductsPay(op.conv, op.stored[0]) || !HasGroupMma()) return false;
+void RunAsProducts(const SparseConv2DGrad& op, const GpuCall& call) {
   const SparseRows csr = op.RowsOf(call);
   if (op.want_image) {
     Convolve(call, op.conv.Transposed(), csr, true, call.inputs[4], nullptr, false);
@@ -97,7 +96,6 @@ bool RunAsProducts(const SparseConv2DGrad& op, const GpuCall& call) {
     PrepareWeights(call, csr, false, {}, ProductTiling::kFlagBytes);
   }
   if (call.outputs[1].data) ValuesGradient(call, op.conv, csr);
-  return true;
 }
 
 }  // namespace flowops

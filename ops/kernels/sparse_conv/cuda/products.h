@@ -5,9 +5,8 @@
 
 namespace flowops {
 
-// These do nothing and return false where streaming the stored weights is faster, or is all the GPU
-// can do.
-bool RunAsProducts(const SparseConv2D& op, const GpuCall& call);
-bool RunAsProducts(const SparseConv2DGrad& op, const GpuCall& call);
+bool GpuRunsProducts();
+void RunAsProducts(const SparseConv2D& op, const GpuCall& call);
+void RunAsProducts(const SparseConv2DGrad& op, const GpuCall& call);
 
 }  // namespace flowops

@@ -253,19 +253,13 @@ void Convolve(const GpuCall& call, const GpuTiling& tiling, const Arranged& kern
   });
 }
 
-}  // namespace
-
-template <>
-void RunGpu(const SparseConv2D& op, const GpuCall& call) {
-  if (RunAsProducts(op, call)) return;
+void StreamWeights(const SparseConv2D& op, const GpuCall& call) {
   const GpuTiling tiling(op.conv);
   const Arranged kernel = Arrange(call, tiling, op.RowsOf(call));
   Convolve(call, tiling, kernel, call.inputs[0], call.inputs[4].as(), op.relu);
 }
 
-template <>
-void RunGpu(const SparseConv2DGrad& op, const GpuCall& call) {
-  if (RunAsProducts(op, call)) return;
+void StreamWeights(const SparseConv2DGrad& op, const GpuCall& call) {
   const GpuTiling tiling(op.conv);
   const SparseRows csr = op.RowsOf(call);
   const Arranged kernel = Arrange(call, tiling, csr);
@@ -288,6 +282,27 @@ void RunGpu(const SparseConv2DGrad& op, const GpuCall& call) {
   });
   LaunchThreads(call, SumSlicesKernel, csr.count, kernel, slices, csr.count, sums,
                 call.outputs[1].as());
+}
+
+template <class Op>
+void ChooseConvolution(const Op& op, const GpuCall& call) {
+  ChooseKernel({
+      {Op::kProducts, op.MayUseProducts() && GpuRunsProducts(), true,
+       [&] { RunAsProducts(op, call); }},
+      {"sparse_conv/streamed_weights", true, true, [&] { StreamWeights(op, call); }},
+  });
+}
+
+}  // namespace
+
+template <>
+void RunGpu(const SparseConv2D& op, const GpuCall& call) {
+  ChooseConvolution(op, call);
+}
+
+template <>
+void RunGpu(const SparseConv2DGrad& op, const GpuCall& call) {
+  ChooseConvolution(op, call);
 }
 
 }  // namespace flowops

@@ -1,24 +1,29 @@
-// Many products that keep the accuracy of float32, from operands that are split only once.
+// Products on tensor cores that keep the accuracy of float32. A float is split into the part that
+// TF32 keeps and the remainder. Adding the products with each operand's remainder leaves an error
+// near 2^-21.
 #pragma once
 
-#include "cuda/tensor_cores.h"
-#include "kernels/correlation/cuda/registers.h"
+#include "cuda/portable_mma.h"
 
 namespace flowops {
 
 // A lane's N words of an operand. Halves have no low part.
 template <class T, int N>
 struct SplitWords {
-  __device__ __forceinline__ void Set(int i, uint32_t word) {
-    high[i] = word;
-    if constexpr (std::is_same_v<T, float>) low[i] = Remainder(word);
+  // `rounds` turns Mma's truncation of the high part into rounding.
+  __device__ __forceinline__ void Set(int i, uint32_t word, bool rounds = false) {
+    constexpr uint32_t kKeptBits = 0xffffe000, kHalfOfLastBit = 0x1000;
+    high[i] = kSplitsFloats<T> && rounds ? word + kHalfOfLastBit : word;
+    if constexpr (kSplitsFloats<T>) {
+      low[i] = __float_as_uint(__uint_as_float(word) - __uint_as_float(high[i] & kKeptBits));
+    }
   }
 
   // For a word that was loaded beside those of another operand. Computing the high part gives it a
   // register in its own operand, where a mere copy would be made again for every product.
   __device__ __forceinline__ void SetApart(int i, uint32_t word) {
     Set(i, word);
-    if constexpr (std::is_same_v<T, float>) {
+    if constexpr (kSplitsFloats<T>) {
       low[i] = Pinned(low[i]);
       high[i] = Pinned(__float_as_uint(__uint_as_float(word) - __uint_as_float(low[i])));
     }
@@ -32,7 +37,7 @@ struct SplitWords {
 template <class T, int M, int N, int K>
 __device__ __forceinline__ void AddProducts(float (*sums)[N][4], const SplitWords<T, 4> (&a)[M][K],
                                             const SplitWords<T, 2> (&b)[N][K]) {
-  constexpr bool kIsFloat = std::is_same_v<T, float>;
+  constexpr bool kIsSplit = kSplitsFloats<T>;
   float products[M][N][4] = {};
 #pragma unroll
   for (int step = 0; step < 3 * K; ++step) {
@@ -40,13 +45,13 @@ __device__ __forceinline__ void AddProducts(float (*sums)[N][4], const SplitWord
 #pragma unroll
     for (int i = 0; i < M * N; ++i) {
       const int m = i / N, n = i % N;
-      if (!kIsFloat && term < 2) continue;
-      Mma<T>(kIsFloat ? products[m][n] : sums[m][n], term == 0 ? a[m][k].low : a[m][k].high,
+      if (!kIsSplit && term < 2) continue;
+      PortableMma<T>(kIsSplit ? products[m][n] : sums[m][n], term == 0 ? a[m][k].low : a[m][k].high,
              term == 1 ? b[n][k].low : b[n][k].high);
     }
   }
 #pragma unroll
-  for (int i = 0; kIsFloat && i < M * N * 4; ++i) {
+  for (int i = 0; kIsSplit && i < M * N * 4; ++i) {
     sums[i / 4 / N][i / 4 % N][i % 4] += products[i / 4 / N][i / 4 % N][i % 4];
   }
 }

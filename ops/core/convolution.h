@@ -1,9 +1,13 @@
 // The geometry of a convolution, and of its transpose.
 #pragma once
 
+#include <algorithm>
+
 #include "core/op.h"
 
 namespace flowops {
+
+constexpr int kMaxKernelSide = 256, kMaxConvolutionStep = 4096;
 
 struct ConvolutionAxis {
   FLOWOPS_INLINE int Span() const { return (kernel - 1) * dilation + 1; }
@@ -24,6 +28,31 @@ struct ConvolutionAxis {
   // Where the outputs lie along their tensor's axis.
   int target_size, first_target = 0, target_step = 1;
 };
+
+// Axis 0 (vertical) or 1 of the window that an op's attributes describe. `kernel` is HWIO.
+inline ConvolutionAxis ReadConvolutionAxis(const Attributes& attributes, const Shape& image,
+                                           const Shape& kernel, int index) {
+  ConvolutionAxis axis;
+  axis.size = image[1 + index];
+  axis.kernel = kernel[index];
+  axis.stride = attributes.Pair("strides", 1, kMaxConvolutionStep)[index];
+  axis.dilation = attributes.Pair("dilations", 1, kMaxConvolutionStep)[index];
+  if (axis.kernel == 1) axis.dilation = 1;
+  axis.padding = attributes.Pair("padding_before", 0, kMaxSide)[index];
+  int padded = axis.size + axis.padding + attributes.Pair("padding_after", 0, kMaxSide)[index];
+  if (attributes.Bool("same")) {
+    padded = std::max(axis.size, (CeilDiv(axis.size, axis.stride) - 1) * axis.stride + axis.Span());
+    axis.padding = (padded - axis.size) / 2;
+  }
+  if (axis.size > 0 && padded < axis.Span()) {
+    Refuse("the kernel spans ", axis.Span(), " pixels, but image ", image, " is only ", padded,
+           index == 0 ? " high" : " wide", " with its padding");
+  }
+  axis.outputs = axis.size <= 0 ? axis.size : (padded - axis.Span()) / axis.stride + 1;
+  if (axis.kernel == kUnknown) axis.outputs = kUnknown;
+  axis.target_size = axis.outputs;
+  return axis;
+}
 
 // The outputs that are `phase` modulo the stuffing, with only the taps that meet pixels. That is an
 // axis without stuffing, whose kernel may be empty.
