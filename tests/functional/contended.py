@@ -11,6 +11,7 @@ import tensorflow as tf
 from tests.functional import (
     test_convex_upsample,
     test_correlation,
+    test_deform_conv,
     test_downsample,
     test_forward_warp,
     test_lookup,
@@ -59,6 +60,10 @@ CASES = {
     "convex upsample": (
         test_convex_upsample.TestConvexUpsample(),
         test_convex_upsample.upsampling(2, 12, 16, 2, 8),
+    ),
+    "deformable convolution": (
+        test_deform_conv.TestDeformConv(),
+        test_deform_conv.following(SMALL_FLOW, channels=24, offset_groups=2),
     ),
     "downsample": (test_downsample.TestDownsample(), case(normal(2, 96, 128, 8), scale=4)),
     "sparse convolution": (

@@ -75,6 +75,28 @@ def correlation(dice, _):
     }
 
 
+def deform_conv(dice, flags):
+    groups, offset_groups, size = dice.number(1, 2), dice.size(3), dice.pair(1, 3)
+    image = [*dice.image()[:3], dice.size(9) * offset_groups * groups]
+    kernel = [*size, image[3] // (groups or 1), dice.size() * groups]
+    shapes = {"image": image, "kernel": kernel, "bias": [kernel[3] * flags["use_bias"]]}
+    options = convolution_window(dice) | {"groups": groups}
+    unknown = {"offsets": None, "mask": None}
+    inferred = infer("DeformConv2D", shapes | unknown, flags | options) or [[1, 1, 1]]
+    mask = [*inferred[0][:3], offset_groups * math.prod(size)]
+    shapes |= {"offsets": [*mask[:3], 2 * mask[3]], "mask": mask if flags["use_mask"] else [0]}
+    return shapes, options
+
+
+def convolution_window(dice):
+    return {
+        "strides": dice.pair(1, 3),
+        "dilations": dice.pair(1, 3),
+        "padding_before": dice.pair(0, 4),
+        "padding_after": dice.pair(0, 4),
+    }
+
+
 def downsample(dice, _):
     (batch, height, width, channels), scale = dice.image(), dice.number(1, 12)
     return {"image": [batch, height * scale, width * scale, channels]}, {"scale": scale}
@@ -126,13 +148,7 @@ def sparse_conv(dice, flags):
     shapes, options = sparse_kernel(dice, flags, groups)
     shapes["image"] = [*dice.image()[:3], options["kernel_channels"] * groups]
     shapes["bias"] = [options["filters"] * flags["use_bias"]]
-    return shapes, options | {
-        "strides": dice.pair(1, 3),
-        "dilations": dice.pair(1, 3),
-        "padding_before": dice.pair(0, 4),
-        "padding_after": dice.pair(0, 4),
-        "groups": groups,
-    }
+    return shapes, options | convolution_window(dice) | {"groups": groups}
 
 
 def warp(dice, flags):
@@ -147,6 +163,7 @@ RECIPES = {
     "ConvexUpsample": convex_upsample,
     "Correlation": correlation,
     "CorrelationLookup": correlation_lookup,
+    "DeformConv2D": deform_conv,
     "Downsample": downsample,
     "ForwardWarp": forward_warp,
     "PrroiPool": prroi_pool,

@@ -40,6 +40,7 @@ def model_of_every_layer():
         layers.ConvexUpsample(2)([flow, keras.ops.tile(first, (1, 1, 1, 9))]),
         layers.ResizeFlow((4, 6))(flow),
         layers.SparseConv2D(3, 3, sparsity=0.5, algorithm="sparse")(first),
+        layers.DeformConv2D(3, 1)([first, flow, second[..., :1]]),
         addons.CorrelationCost(1, 1, 1, 1, 1, "channels_last")([first, second]),
         sampler.SpatialCorrelationSampler(patch_size=2)(*planar[:2]),
         softsplat.ModuleSoftsplat("average")(planar[0], planar[2], None),

@@ -3,6 +3,7 @@
 from tf_flowops._core.sparse_kernel import SparseKernel
 from tf_flowops.functional._convex_upsample import convex_upsample
 from tf_flowops.functional._correlation import correlation, spatial_correlation
+from tf_flowops.functional._deform_conv import deform_conv2d
 from tf_flowops.functional._downsample import downsample
 from tf_flowops.functional._forward_warp import forward_warp
 from tf_flowops.functional._lookup import CorrelationPyramid
@@ -25,6 +26,7 @@ __all__ = [
     "backward_warp",
     "convex_upsample",
     "correlation",
+    "deform_conv2d",
     "downsample",
     "forward_warp",
     "prroi_pool",

@@ -2,6 +2,7 @@
 
 from tf_flowops.layers._convex_upsample import ConvexUpsample
 from tf_flowops.layers._correlation import Correlation, SpatialCorrelation
+from tf_flowops.layers._deform_conv import DeformConv2D
 from tf_flowops.layers._downsample import Downsample
 from tf_flowops.layers._forward_warp import ForwardWarp
 from tf_flowops.layers._lookup import CorrelationLookup, CorrelationPyramid
@@ -24,6 +25,7 @@ __all__ = [
     "Correlation",
     "CorrelationLookup",
     "CorrelationPyramid",
+    "DeformConv2D",
     "Downsample",
     "ForwardWarp",
     "PrRoIPool",

@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import _native
-from tf_flowops._core.arguments import Spatial, TensorLike, choice, floats, integer, pair
+from tf_flowops._core.arguments import Spatial, TensorLike, choice, floats
 from tf_flowops._core.registry import register
 from tf_flowops._core.sparse_kernel import stored_part
 from tf_flowops.functional import SparseKernel, sparse_conv2d
-from tf_flowops.layers._base import FlowLayer
+from tf_flowops.layers._convolution import CONV_ARGUMENTS, ConvLayer
 from tf_flowops.reference import dense_kernel
 
 ALGORITHMS = ("auto", "sparse", "dense")
@@ -24,27 +24,6 @@ CPU_DENSITY = 0.3
 GPU_DENSITY = 0.12  # in strict float32; on tensor cores, dense always wins
 # Hopper runs layers at least this wide on tensor cores, faster than strict float32 at any density.
 HOPPER_WIDTH = 128
-
-_SERIALIZERS = {
-    "activation": keras.activations,
-    "kernel_initializer": keras.initializers,
-    "bias_initializer": keras.initializers,
-    "kernel_regularizer": keras.regularizers,
-    "bias_regularizer": keras.regularizers,
-    "activity_regularizer": keras.regularizers,
-    "kernel_constraint": keras.constraints,
-    "bias_constraint": keras.constraints,
-}
-_PLAIN_OPTIONS = (
-    "filters",
-    "kernel_size",
-    "strides",
-    "padding",
-    "data_format",
-    "dilation_rate",
-    "groups",
-    "use_bias",
-)
 
 
 def check_sparsity(sparsity: object) -> float:
@@ -64,7 +43,7 @@ def _compute_capability(index: int) -> tuple[int, ...]:
 
 
 @register
-class SparseConv2D(FlowLayer):
+class SparseConv2D(ConvLayer):
     """`keras.layers.Conv2D`, with its arguments, that keeps only its largest weights.
 
     Which weights it keeps is settled when it is built or by `set_kernel`, and not by training.
@@ -101,32 +80,29 @@ class SparseConv2D(FlowLayer):
         reference_ops: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__({}, activity_regularizer=activity_regularizer, **kwargs)
-        self.filters = integer("filters", filters)
-        self.kernel_size = pair("kernel_size", kernel_size)
-        self.strides = pair("strides", strides)
-        self.padding = choice("padding", str(padding).lower(), ("valid", "same"))
-        self.data_format = choice(
-            "data_format",
-            data_format or keras.config.image_data_format(),
-            ("channels_last", "channels_first"),
+        super().__init__(
+            filters,
+            kernel_size,
+            strides,
+            padding,
+            data_format,
+            dilation_rate,
+            groups,
+            activation,
+            use_bias,
+            kernel_initializer,
+            bias_initializer,
+            kernel_regularizer,
+            bias_regularizer,
+            activity_regularizer,
+            kernel_constraint,
+            bias_constraint,
+            **kwargs,
         )
-        self.dilation_rate = pair("dilation_rate", dilation_rate)
-        self.groups = integer("groups", groups)
-        self.activation = keras.activations.get(activation)
-        self.use_bias = use_bias
-        self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self.bias_initializer = keras.initializers.get(bias_initializer)
-        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
-        self.bias_regularizer = keras.regularizers.get(bias_regularizer)
-        self.kernel_constraint = keras.constraints.get(kernel_constraint)
-        self.bias_constraint = keras.constraints.get(bias_constraint)
         self.sparsity = check_sparsity(sparsity)
         self.algorithm = choice("algorithm", algorithm, ALGORITHMS)
         self.reference_ops = reference_ops
         self.input_spec = keras.InputSpec(ndim=4)
-        if self.filters % self.groups:
-            raise ValueError(f"groups must divide the {filters} filters, got {groups}")
         if max(self.strides) > 1 and max(self.dilation_rate) > 1:
             raise ValueError(
                 f"strides or dilation_rate must be 1, got {strides} and {dilation_rate}"
@@ -139,7 +115,7 @@ class SparseConv2D(FlowLayer):
         """A pruned copy of a built `Conv2D` or `SparseConv2D`, with `changes` to its arguments."""
         if not layer.built:
             raise ValueError(f"build layer {layer.name!r} before pruning it")
-        options = {name: getattr(layer, name) for name in (*_PLAIN_OPTIONS, *_SERIALIZERS)}
+        options = {name: getattr(layer, name) for name in CONV_ARGUMENTS}
         options.update(name=layer.name, dtype=layer.dtype_policy, trainable=layer.trainable)
         copy, kernel = cls(**{**options, **changes}, sparsity=sparsity), layer.kernel
         shape = [None, None, None]
@@ -151,21 +127,13 @@ class SparseConv2D(FlowLayer):
         return copy
 
     def get_config(self) -> dict[str, Any]:
-        plain = {name: getattr(self, name) for name in _PLAIN_OPTIONS}
-        objects = {name: kind.serialize(getattr(self, name)) for name, kind in _SERIALIZERS.items()}
         own = {name: getattr(self, name) for name in ("sparsity", "algorithm", "reference_ops")}
-        return {**super().get_config(), **plain, **objects, **own}
+        return {**super().get_config(), **own}
 
     def build(self, input_shape: Any) -> None:
+        self.kernel_shape = self._kernel_shape(input_shape)
         axis = self._channel_axis()
-        channels = input_shape[axis]
-        if not channels or channels % self.groups:
-            raise ValueError(
-                f"the input's channels must be a known multiple of groups={self.groups}, got shape "
-                f"{tuple(input_shape)}"
-            )
-        self.input_spec = keras.InputSpec(ndim=4, axes={axis: channels})
-        self.kernel_shape = (*self.kernel_size, channels // self.groups, self.filters)
+        self.input_spec = keras.InputSpec(ndim=4, axes={axis: input_shape[axis]})
         stored = max(1, round(math.prod(self.kernel_shape) * (1 - self.sparsity)))
         with tf.init_scope():
             first = _largest(self.kernel_initializer(self.kernel_shape, "float32"), stored)
@@ -182,16 +150,7 @@ class SparseConv2D(FlowLayer):
             )
 
         self.values = add("values", values, self.variable_dtype)
-        self.bias = None
-        if self.use_bias:
-            self.bias = self.add_weight(
-                name="bias",
-                shape=(self.filters,),
-                initializer=self.bias_initializer,
-                regularizer=self.bias_regularizer,
-                constraint=self.bias_constraint,
-                autocast=False,
-            )
+        self._add_bias()
         # An int32 variable cannot live on a GPU.
         self.row_starts = add("row_starts", row_starts, "uint32", trainable=False)
         self.columns = add("columns", columns, "uint32", trainable=False)
@@ -234,9 +193,6 @@ class SparseConv2D(FlowLayer):
         window = self.kernel_size, self.strides, self.padding, self.data_format, self.dilation_rate
         dense = keras.layers.Conv2D(self.filters, *window, name=self.name)
         return dense.compute_output_shape(input_shape)
-
-    def _channel_axis(self) -> int:
-        return 1 if self.data_format == "channels_first" else 3
 
     def _is_sparse(self) -> bool:
         if self.reference_ops:

@@ -2,6 +2,7 @@
 
 from tf_flowops.reference._convex_upsample import convex_upsample
 from tf_flowops.reference._correlation import correlation, spatial_correlation
+from tf_flowops.reference._deform_conv import deform_conv2d
 from tf_flowops.reference._downsample import downsample
 from tf_flowops.reference._forward_warp import forward_warp
 from tf_flowops.reference._lookup import CorrelationPyramid
@@ -21,6 +22,7 @@ __all__ = [
     "backward_warp",
     "convex_upsample",
     "correlation",
+    "deform_conv2d",
     "downsample",
     "forward_warp",
     "prroi_pool",

@@ -96,30 +96,40 @@ def flow_ops_correlation_lookup(
     return tf.cond(is_small, lambda: by_volume(coords), by_windows)
 
 
+def flow_ops_deform_conv2d(
+    image: tf.Tensor,
+    offsets: tf.Tensor,
+    kernel: tf.Tensor,
+    mask: TensorLike,
+    bias: TensorLike,
+    use_mask: bool,
+    use_bias: bool,
+    **options: Any,
+) -> tf.Tensor:
+    mask, bias = mask if use_mask else None, bias if use_bias else None
+    return reference.deform_conv2d(image, offsets, kernel, mask, bias, **_padded(**options))
+
+
 def flow_ops_sparse_conv2d(
     image: tf.Tensor,
     bias: TensorLike,
     use_bias: bool,
-    relu: bool,
-    groups: int,
-    strides: Pair,
-    dilations: Pair,
-    same: bool,
-    padding_before: Pair,
-    padding_after: Pair,
-    **kernel: Any,
+    values: tf.Tensor,
+    row_starts: tf.Tensor,
+    columns: tf.Tensor,
+    kernel_size: Pair,
+    kernel_channels: int,
+    filters: int,
+    **options: Any,
 ) -> tf.Tensor:
+    kernel = _kernel(values, row_starts, columns, kernel_size, kernel_channels, filters)
+    return reference.sparse_conv2d(image, kernel, bias if use_bias else None, **_padded(**options))
+
+
+def _padded(same: bool, padding_before: Pair, padding_after: Pair, **rest: Any) -> dict[str, Any]:
+    """A convolution's attributes, as its function takes them."""
     sides = [(0, 0), *zip(padding_before, padding_after, strict=True), (0, 0)]
-    return reference.sparse_conv2d(
-        image,
-        _kernel(**kernel),
-        bias if use_bias else None,
-        strides=strides,
-        padding="same" if same else sides,
-        dilations=dilations,
-        groups=groups,
-        relu=relu,
-    )
+    return {"padding": "same" if same else sides, **rest}
 
 
 def flow_ops_sparse_kernel_to_dense(values: tf.Tensor, **structure: Any) -> tf.Tensor:

@@ -1,0 +1,104 @@
+// Launches the deformable convolution's copies and products. gpu_layout.h explains the terms.
+#include "kernels/deform_conv/deform_conv.h"
+
+#include "kernels/deform_conv/cuda/forward.h"
+#include "kernels/deform_conv/cuda/kernel_gradient.h"
+#include "kernels/deform_conv/cuda/sample_gradients.h"
+
+namespace flowops {
+namespace {
+
+float* ScratchAt(const GpuCall& call, int64_t start) {
+  return static_cast<float*>(call.scratch) + start;
+}
+
+template <class Kernel, class... Arguments>
+void LaunchWarps(const GpuCall& call, Kernel kernel, int64_t warps, Arguments... arguments) {
+  Launch(call, kernel, CeilDiv(warps, kWarps), kWarps * kWarp, 0, arguments...);
+}
+
+Sampler ArrangeImage(const GpuCall& call, const DeformLayout& layout, float* planes) {
+  LaunchThreads(call, PlanesKernel, PlaneQuad::Count(layout), layout, call.inputs[0], planes);
+  return {layout, planes, call.inputs[1].as(), call.inputs[3].as()};
+}
+
+void KernelGradient(const GpuCall& call, const DeformGradientScratch& scratch,
+                    const Sampler& sampler) {
+  const DeformLayout& layout = scratch.layout;
+  float* sums = ScratchAt(call, scratch.kernel_sums);
+  LaunchWarps(call, KernelSumsKernel,
+              int64_t{scratch.slices.count} * layout.filter_panels * layout.item_batches, sampler,
+              scratch.slices, ScratchAt(call, scratch.gradient), sums);
+  LaunchThreads(call, KernelGradientKernel, call.outputs[2].elements, layout, scratch.slices.count,
+                sums, call.outputs[2].as());
+}
+
+void OtherGradients(const GpuCall& call, const DeformGradientScratch& scratch,
+                    const Sampler& sampler, bool deterministic) {
+  const DeformLayout& layout = scratch.layout;
+  const Buffer &image = call.outputs[0], &offsets = call.outputs[1], &mask = call.outputs[3];
+  float* weights = ScratchAt(call, scratch.weights);
+  Launch(call, TransposedWeightsKernel, int64_t{layout.item_panels} * layout.filter_octets,
+         kBlockThreads, 0, layout, call.inputs[2].as(), weights);
+  const auto launch = [&](const SampleTargets& targets) {
+    const int64_t panels = targets.ordered ? 1 : layout.item_panels;
+    LaunchWarps(call, SampleGradientsKernel,
+                panels * CeilDiv(layout.pixel_batches, kWarps) * kWarps, sampler,
+                ScratchAt(call, scratch.gradient), weights, targets);
+  };
+
+  ImageSums sums{};
+  if (image.data) {
+    float* largest = ScratchAt(call, scratch.largest);
+    Clear(call, largest, scratch.bytes - scratch.largest * sizeof(float));
+    if (deterministic) {
+      const double most_shares = 1.0 * layout.pixels / layout.conv.batch * layout.conv.Taps();
+      sums.share_bits = 62 - std::ilogb(most_shares);
+      sums.largest = reinterpret_cast<unsigned*>(largest);
+      launch({sums, nullptr, nullptr, false});
+      sums.fixed = reinterpret_cast<FixedSum*>(ScratchAt(call, scratch.image_sums));
+    } else {
+      sums.floats = ScratchAt(call, scratch.image_sums);
+    }
+  }
+  const bool adds_slopes = layout.shared_octets > 1;
+  if (adds_slopes) Clear(call, offsets.data, offsets.bytes()), Clear(call, mask.data, mask.bytes());
+  launch({sums, offsets.as(), mask.as(), deterministic && adds_slopes});
+  if (!image.data) return;
+  LaunchThreads(call, ImageGradientKernel, PlaneQuad::Count(layout), layout, sums, image);
+}
+
+}  // namespace
+
+template <>
+void RunGpu(const DeformConv2D& op, const GpuCall& call) {
+  const Buffer& output = call.outputs[0];
+  const DeformForwardScratch scratch({op.conv, op.offset_groups}, output.type);
+  const DeformLayout& layout = scratch.layout;
+  const Sampler sampler = ArrangeImage(call, layout, ScratchAt(call, scratch.planes));
+  float* weights = ScratchAt(call, scratch.weights);
+  Launch(call, WeightsKernel, int64_t{layout.filter_panels} * layout.ItemSteps(), kBlockThreads, 0,
+         layout, call.inputs[2].as(), weights);
+  float* sums = scratch.writes_output ? output.as() : ScratchAt(call, scratch.sums);
+  LaunchWarps(call, ConvolveKernel,
+              int64_t{scratch.slices.count} * layout.filter_panels * layout.pixel_batches, sampler,
+              scratch.slices, weights, call.inputs[4].as(), sums);
+  if (scratch.writes_output) return;
+  LaunchThreads(call, AddSlicesKernel, output.elements, sums, scratch.slices.count, output);
+}
+
+template <>
+void RunGpu(const DeformConv2DGrad& op, const GpuCall& call) {
+  const DeformGradientScratch scratch = op.GpuScratch();
+  const DeformLayout& layout = scratch.layout;
+  const Sampler sampler = ArrangeImage(call, layout, ScratchAt(call, scratch.planes));
+  Launch(call, GradientStepsKernel,
+         int64_t{layout.pixel_batches} * kLaneRows * layout.filter_panels, kBlockThreads, 0, layout,
+         call.inputs[4], ScratchAt(call, scratch.gradient));
+  if (op.want_kernel) KernelGradient(call, scratch, sampler);
+  if (op.want_image || op.want_offsets || call.outputs[3].data) {
+    OtherGradients(call, scratch, sampler, op.deterministic);
+  }
+}
+
+}  // namespace flowops

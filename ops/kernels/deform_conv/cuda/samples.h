@@ -1,0 +1,146 @@
+// What the three products share. A warp works alone, on a tile of 32 x 64 sums. Samples go from the
+// L1 cache straight into Mma's operands, so that nothing is ever unfolded:
+//
+//   lane 4g + t reads     t = 0   1   2   3
+//   pixel g's sample     [c0 c1|c2 c3|c4 c5|c6 c7]   8 neighbouring pixels: 256 bytes of one plane
+#pragma once
+
+#include "core/bilinear.h"
+#include "cuda/split_products.h"
+#include "kernels/deform_conv/cuda/arrange.h"
+
+namespace flowops {
+namespace {
+
+constexpr int kWarps = 4, kBlocksPerProcessor = 4;
+constexpr int kBatchPixels = DeformLayout::kBatchPixels, kBatchItems = DeformLayout::kBatchItems;
+constexpr int kLaneRows = kBatchPixels / 8;  // a lane has rows g, g + 8, g + 16 and g + 24
+
+struct alignas(16) Sample {
+  int cell;  // of its top left pixel, or 0 if it misses the image
+  float fraction_x, fraction_y, mask;
+};
+
+using SampleBatch = Sample[kBatchItems][kBatchPixels + 2];  // padded against bank conflicts
+
+// Two neighbouring channels of the four pixels around a sample.
+struct SampleTaps {
+  __device__ __forceinline__ float Value(int channel, const Sample& sample) const {
+    return Blend(channels[channel], sample.fraction_x, sample.fraction_y);
+  }
+
+  float channels[2][4];
+};
+
+struct Sampler {
+  // Where an item's mask is among those of a pixel, and half of where its offsets are.
+  __device__ __forceinline__ int Slot(int item) const {
+    const int taps = layout.conv.Taps();
+    return item / taps / layout.shared_octets * taps + item % taps;
+  }
+  __device__ __forceinline__ int Slots() const { return layout.offset_groups * layout.conv.Taps(); }
+
+  // Lanes run along the items, as the offsets do. The whole warp must call it.
+  __device__ __forceinline__ void LocateBatch(int first_pixel, int first_item,
+                                              SampleBatch& batch) const {
+    const Convolution& conv = layout.conv;
+    const MmaLane lane;
+    const int item = min(first_item + lane.t, layout.items - 1), slot = Slot(item);
+    Pack<float, 2> shifts[kLaneRows];
+    float masks[kLaneRows];
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+      const int index = min(first_pixel + 8 * i + lane.g, layout.pixels - 1) * Slots() + slot;
+      shifts[i] = Load<2>(offsets + 2 * index);
+      masks[i] = mask ? mask[index] : 1;
+    }
+    unsigned n = min(first_pixel + lane.index, layout.pixels - 1), octet = item;
+    const int own_x = TakeCoordinate(n, conv.x.outputs) * conv.x.stride - conv.x.padding;
+    const int own_y = TakeCoordinate(n, conv.y.outputs) * conv.y.stride - conv.y.padding;
+    unsigned tap = TakeCoordinate(octet, conv.Taps());
+    const int tap_x = TakeCoordinate(tap, conv.x.kernel) * conv.x.dilation;
+    const int tap_y = tap * conv.y.dilation;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kLaneRows; ++i) {
+      const int row = 8 * i + lane.g, image = __shfl_sync(kWholeWarp, n, row);
+      const Cell x = Locate(__shfl_sync(kWholeWarp, own_x, row) + tap_x, shifts[i][0]);
+      const Cell y = Locate(__shfl_sync(kWholeWarp, own_y, row) + tap_y, shifts[i][1]);
+      const bool exists =
+          (first_pixel + row < layout.pixels) & (first_item + lane.t < layout.items);
+      const bool meets =
+          Inside(x.index + 1, conv.x.size + 1) & Inside(y.index + 1, conv.y.size + 1);
+      batch[lane.t][row] = {exists & meets ? layout.Cell(image, octet, y.index, x.index) : 0,
+                            x.fraction, y.fraction, exists ? masks[i] : 0};
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ SampleTaps Read(const Sample& sample, int channel) const {
+    const float* top = planes + channel + int64_t{sample.cell} * kOctet;
+    const float* bottom = top + layout.Pitch() * kOctet;
+    SampleTaps taps;
+#pragma unroll
+    for (int tap = 0; tap < 4; ++tap) {
+      const Pack<float, 2> pair = Load<2>((tap < 2 ? top : bottom) + tap % 2 * kOctet);
+      taps.channels[0][tap] = pair[0], taps.channels[1][tap] = pair[1];
+    }
+    return taps;
+  }
+
+  __device__ __forceinline__ Pack<float, 2> Masked(const Sample sample, int channel) const {
+    const SampleTaps taps = Read(sample, channel);
+    return {sample.mask * taps.Value(0, sample), sample.mask * taps.Value(1, sample)};
+  }
+
+  DeformLayout layout;
+  const float *planes, *offsets, *mask;
+};
+
+struct TileSums {
+  // Adds a step: two of Mma's `a`, times what WriteStep wrote.
+  __device__ __forceinline__ void Add(const float (&left)[2][4], const float* step) {
+    SplitWords<float, 4> a[2][1];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) a[i / 4][0].Set(i % 4, __float_as_uint(left[i / 4][i % 4]));
+#pragma unroll
+    for (int pair = 0; pair < kPairs; ++pair) {
+      SplitWords<float, 2> b[2][1];
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        const Pack<float, 2> words = Load<2>(step + 2 * ((2 * pair + j) * kWarp + MmaLane().index));
+        b[j][0].Set(0, __float_as_uint(words[0]));
+        b[j][0].Set(1, __float_as_uint(words[1]));
+      }
+      AddProducts(sums[pair], a, b);
+    }
+  }
+
+  // Row 8i + g, at columns 8j + 2t and the next.
+  __device__ __forceinline__ Pack<float, 2> At(int i, int j) const {
+    const float* pair = sums[j / 2][i / 2][j % 2] + i % 2 * 2;
+    return {pair[0], pair[1]};
+  }
+
+  // Moves every sum 8 columns to the left, so that a loop over the columns need not be unrolled.
+  __device__ __forceinline__ void Advance() {
+#pragma unroll
+    for (int j = 0; j + 1 < 2 * kPairs; ++j) {
+#pragma unroll
+      for (int k = 0; k < 8; ++k) {
+        sums[j / 2][k / 4][j % 2][k % 4] = sums[(j + 1) / 2][k / 4][(j + 1) % 2][k % 4];
+      }
+    }
+  }
+
+  static constexpr int kPairs = kPanel / 16;
+  float sums[kPairs][2][2][4] = {};
+};
+
+__device__ __forceinline__ SampleBatch& BatchOfWarp() {
+  __shared__ SampleBatch batches[kWarps];
+  return batches[threadIdx.x / kWarp];
+}
+
+}  // namespace
+}  // namespace flowops
