@@ -4,6 +4,7 @@
 
 #include "cuda/channel_lanes.h"
 #include "cuda/source_index.h"
+#include "cuda/splat_sums.h"
 
 namespace flowops {
 namespace {
@@ -24,31 +25,6 @@ struct Arrivals {
 
   int count, from_above;
   int offset[2], middle[2];  // by the tap's row: from an arrival to its place; the second cell
-};
-
-// A weighted sum of some of a target's sources, relative to the largest metric so far.
-template <int K>
-struct Partial {
-  __device__ static Partial Empty() { return {{kNoMetric, 0}, {}}; }
-
-  __device__ void RaiseLargest(float largest) {
-    const float factor = Exp(total.largest - largest);
-    total = {largest, total.weight * factor};
-#pragma unroll
-    for (int i = 0; i < K; ++i) sums[i] *= factor;
-  }
-
-  __device__ void Merge(Partial other) {
-    const float largest = max(total.largest, other.total.largest);
-    RaiseLargest(largest);
-    other.RaiseLargest(largest);
-    total.weight += other.total.weight;
-#pragma unroll
-    for (int i = 0; i < K; ++i) sums[i] += other.sums[i];
-  }
-
-  SplatTotal total;
-  float sums[K];
 };
 
 template <class T, int N, int kPacks>

@@ -60,6 +60,7 @@ class TestSoftsplat(OpSuite):
         splat_case(hostile_flow(1, 4, 5), 2, "sum"),
         splat_case(flow_to_one_point(20, 31, (7.25, 9.5)), 24, "softmax"),
         splat_case(flow_to_one_point(11, 12, (3.5, 2.25)), 101, "average"),
+        splat_case(normal(2, 35, 70, 2, scale=4), 4, "linear"),
     )
     bad_cases = (
         (case(IMAGE[0], FLOW, mode="sum"), r"image must .* got \[5, 7, 3\]"),
@@ -207,3 +208,11 @@ def test_the_older_module_saves_and_reloads(tmp_path):
     keras.Model(inputs, upstream.ModuleSoftsplat("softmax")(*inputs)).save(tmp_path / "m.keras")
     got = keras.saving.load_model(tmp_path / "m.keras")(arrays)
     assert_close(got, upstream.FunctionSoftsplat(*arrays, "softmax"))
+
+
+def test_a_crowd_on_the_corner_of_four_gpu_tiles(device):
+    image, metric = np.abs(normal(1, 130, 130, 2)), normal(1, 130, 130, 1, scale=3)
+    got = softmax_splat(image, flow_to_one_point(130, 130, (31.5, 15.5)), metric)
+    masses, want = np.exp(np.float64(metric)), np.zeros(image.shape)
+    want[0, 15:17, 31:33] = (masses * image).sum((0, 1, 2)) / masses.sum()
+    assert_close(got, want)

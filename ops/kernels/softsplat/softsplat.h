@@ -1,11 +1,13 @@
 // Moves an image along a flow, and weighs the pixels that land together.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/op.h"
 #include "core/splat_grid.h"
 #include "core/splat_rule.h"
+#include "kernels/softsplat/gpu_tiles.h"
 
 namespace flowops {
 
@@ -42,7 +44,12 @@ struct Softsplat : Description {
     if (image.elements() == 0) return 0;
     if (device == Device::kCpu)
       return int64_t{grid.Pixels()} * (grid.channels <= kFewChannels ? 16 : 40);
-    return sources.GpuScratchBytes(grid);
+    return std::max(sources.GpuScratchBytes(grid), FitsTiles() ? SplatTiles(grid).bytes : 0);
+  }
+
+  bool FitsTiles() const {
+    return grid.channels <= SplatTiles::kChannels && !sources.ordered &&
+           grid.Pixels() <= SplatTiles::kMostSources;
   }
 
   Shape image, flow, metric, totals;

@@ -1,12 +1,19 @@
+// The forward pass: chooses among the kernels.
 #include "kernels/softsplat/softsplat.h"
 
+#include "core/kernel_choice.h"
 #include "cuda/splat.h"
+#include "kernels/softsplat/cuda/tile_splat.h"
 
 namespace flowops {
 
 template <>
 void RunGpu(const Softsplat& op, const GpuCall& call) {
-  SplatOnGpu(call, op.grid, op.sources, op.rule);
+  ChooseKernel({
+      {"softsplat/tiles", op.FitsTiles(), true, [&] { SplatByTiles(call, op.grid, op.rule); }},
+      {"softsplat/sorted_cells", true, true,
+       [&] { SplatOnGpu(call, op.grid, op.sources, op.rule); }},
+  });
 }
 
 }  // namespace flowops

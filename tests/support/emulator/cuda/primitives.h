@@ -110,6 +110,7 @@ inline unsigned __float_as_uint(float value) { return emulator::BitCast<unsigned
 inline int __float_as_int(float value) { return emulator::BitCast<int>(value); }
 inline float __uint_as_float(unsigned bits) { return emulator::BitCast<float>(bits); }
 inline float __int_as_float(int bits) { return emulator::BitCast<float>(bits); }
+inline unsigned __float2uint_rn(float value) { return lrintf(value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
@@ -146,6 +147,14 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
     bits |= unsigned{emulator::OfLane<bool>(votes, lane)} << lane;
   return bits;
 }
+inline unsigned __match_any_sync(unsigned, int value) {
+  const char* values = emulator::Exchange(&value, sizeof value);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) {
+    bits |= unsigned{emulator::OfLane<int>(values, lane) == value} << lane;
+  }
+  return bits;
+}
 inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote); }
 inline bool __all_sync(unsigned mask, bool vote) { return !__ballot_sync(mask, !vote); }
 
@@ -178,6 +187,8 @@ template <class T>
 T* DynamicShared() {
   return static_cast<T*>(emulator::Shared());
 }
+
+inline float Exp2(float x) { return exp2f(x); }
 
 template <int N>
 void AtomicAddVector(float* to, const float* values) {
