@@ -22,6 +22,12 @@ __device__ __forceinline__ T* DynamicShared() {
   return reinterpret_cast<T*>(dynamic_shared);
 }
 
+// 2^x in one instruction. A result below 2^-126 becomes 0.
+__device__ __forceinline__ float Exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Adds N floats (1, 2 or 4), aligned to their joint size, to global memory.
 template <int N>
 __device__ __forceinline__ void AtomicAddVector(float* to, const float* values) {
