@@ -90,3 +90,11 @@ def test_mistakes_are_explained():
         data.Augmentation(64)
     with pytest.raises(ValueError, match="zoom must be"):
         data.Augmentation((8, 8), zoom=(2, 1))
+
+
+def test_frames_of_0_to_255_are_refused():
+    example = ((np.full((8, 8, 3), 200, np.float32),) * 2,)
+    with pytest.raises(ValueError, match="divide 8-bit values by 255"):
+        data.Augmentation((4, 4))(example, 0)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="divide 8-bit values by 255"):
+        list(data.augment(tf.data.Dataset.from_tensors(example), (4, 4)))

@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support.external import external
+from tests.support.media import SAMPLES
 from tf_flowops import data, io
 from tf_flowops.data import layouts
 
@@ -33,10 +34,7 @@ def clip(tmp_path):
 @pytest.fixture
 def film(tmp_path):
     path = tmp_path / "a film.avi"
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*"MJPG"), 10, (16, 16))
-    for number in range(6):
-        writer.write(np.full((16, 16, 3), (0, 0, 20 * number), np.uint8))
-    writer.release()
+    io.write_video(path, [np.full((16, 16), 20 * number, np.uint8) for number in range(6)])
     return path
 
 
@@ -154,6 +152,45 @@ def test_frames_follow_natural_order_within_each_clip(tmp_path):
     assert names(layouts.frames(tmp_path)) == [("9", "10"), ("1", "2")]
 
 
+def test_no_frame_or_linked_folder_is_skipped_in_silence(tmp_path):
+    touch(tmp_path, "in/a/1.png", "in/a/2.tif", "in/a/3.bmp", "elsewhere/x.webp", "elsewhere/y.png")
+    (tmp_path / "in/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in/a/up").symlink_to(tmp_path / "in")
+    touch(tmp_path, "in/c/alone.png", "in/a/2.exr")
+    with pytest.warns(UserWarning, match=r"alone\.png is left out"):
+        assert names(layouts.frames(tmp_path / "in")) == [("1", "2"), ("2", "3"), ("x", "y")]
+    (tmp_path / "in/d").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(FileNotFoundError, match="in/d is a link to nothing"):
+        layouts.frames(tmp_path / "in")
+
+
+@pytest.mark.parametrize(
+    "stems",
+    ["f-1 f-2 f-10", "t_0.10 t_0.15 t_1.00", "2024-01-09 2024-01-10", "p1_a p1_b", "f f1 f2"],
+)
+def test_names_that_have_one_order(tmp_path, stems):
+    touch(tmp_path, *(f"{stem}.png" for stem in stems.split()))
+    assert [first for first, _ in names(layouts.frames(tmp_path))] == stems.split()[:-1]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ("t_0.0.png t_0.05.png t_0.1.png t_0.15.png", r"t_0\.1\.png and t_0\.05\.png is ambiguous"),
+        ("t_-2.png t_-1.png t_0.png", "ambiguous"),
+        ("001.jpg 001.png 002.png", r"001\.jpg and 001\.png claim the same place"),
+        ("a.jpg a.png", "same place"),
+        ("1.png 01.png 2.png", "same place"),
+        ("left_1.png left_2.png right_1.png right_2.png", "a folder of its own"),
+        ("1.png 2.heic 3.png", r"2\.heic is named like the frames"),
+    ],
+)
+def test_names_that_leave_the_order_open_are_refused(tmp_path, files, message):
+    touch(tmp_path, *files.split())
+    with pytest.raises(ValueError, match=message):
+        layouts.frames(tmp_path)
+
+
 def test_shards_share_out_the_pairs_and_shuffle_repeatably(clip):
     shard = data.frames(clip, step=2, shard=(1, 2), shuffle=True, seed=1)
     first_pass, second_pass = numbers(shard), numbers(shard)
@@ -184,6 +221,10 @@ def test_own_pairs_are_checked(clip):
         "my clip\\a.png;my clip\\b,c.png;f.flo\n",
         "id;Flow;Second;First\n7;f.flo;my clip/b,c.png;my clip/a.png\n",
         "my clip/a.png\tmy clip/b,c.png\tf.flo\n",
+        ',first,second,flow,note\n0,my clip/a.png,"my clip/b,c.png",f.flo,"two\nlines; ""x"""\n',
+        ',0,1,2\nx,my clip/a.png,"my clip/b,c.png",f.flo\n',
+        '7,my clip/a.png,"my clip/b,c.png",f.flo\n',
+        "Our pairs\n\n#;first;second;flow\n1;my clip/a.png;my clip/b,c.png;f.flo\n# a.png;b.png\n",
     ],
 )
 def test_lists_as_people_write_them(tmp_path, text):
@@ -199,6 +240,9 @@ def test_lists_as_people_write_them(tmp_path, text):
         (b"a.png a.png\na.png", "line 2: expected 'first second'"),
         (b"a.png b.png", r"line 1: .*b\.png does not exist"),
         (b"f.flo a.png a.png", "line 1: the columns are first, second and flow"),
+        (b"a.png,a.png\na.png,a.png\na.png a.png", "line 3: .*separated by commas"),
+        (b"a.png;a.png;note\na.png,a.png\na.png,a.png", "line 1: expected"),
+        (b'first,second,note\na.png,a.png,"5\na.png,a.png,', "line 2: a quote is not closed"),
         (b"first second\n", "lists no pair"),
         ("a.png a.png".encode("utf-16"), "save it as UTF-8"),
     ],
@@ -208,6 +252,19 @@ def test_a_bad_list_is_explained(tmp_path, content, message):
     (tmp_path / "list.txt").write_bytes(content)
     with pytest.raises((ValueError, FileNotFoundError), match=message):
         data.file_list(tmp_path / "list.txt")
+
+
+def test_no_row_is_taken_for_a_heading_or_a_comment(tmp_path):
+    assert len(layouts.file_list(SAMPLES / "notes.csv")) == 2
+    touch(tmp_path, "#1.png", "#2.png")
+    (tmp_path / "list.txt").write_text("#1.png #2.png\n# #2.png #1.png")
+    assert names(layouts.file_list(tmp_path / "list.txt")) == [("#1", "#2")]
+
+
+def test_a_stack_gives_pairs_with_all_its_bits():
+    pages = list(io.read_video(SAMPLES / "stack_12_bit.tif"))
+    pairs = [frames for (frames,) in data.video(SAMPLES / "stack_12_bit.tif")]
+    np.testing.assert_allclose(pairs, [pages[:2], pages[1:]], atol=1e-7)
 
 
 def test_video_pairs(film):

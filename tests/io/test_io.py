@@ -1,3 +1,4 @@
+import multiprocessing
 import struct
 import zlib
 
@@ -5,11 +6,14 @@ import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image, ImageOps
 
 from tests.support.external import external
-from tf_flowops import io
+from tests.support.media import SAMPLES, files_limited_to
+from tf_flowops import geometry, io
 
 RNG = np.random.default_rng(0)
 FLOW = (RNG.integers(-6400, 6400, (5, 7, 2)) / 64).astype(np.float32)
@@ -142,7 +146,7 @@ def test_a_randomly_damaged_flow_file_gives_usable_flow_or_is_named(tmp_path, ex
     check()
 
 
-@pytest.mark.parametrize("extension", [".png", ".jpg", ".ppm"])
+@pytest.mark.parametrize("extension", [".png", ".jpg", ".ppm", ".bmp", ".webp", ".tif"])
 def test_a_cut_off_or_foreign_frame_is_named(tmp_path, extension):
     cv2.imwrite(str(tmp_path / f"bad{extension}"), PICTURE)
     assert_damage_is_named(tmp_path / f"bad{extension}", io.read_image)
@@ -186,16 +190,96 @@ def test_files_that_are_not_flow_are_refused(tmp_path):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
 @pytest.mark.parametrize(
-    ("name", "channels"), [("a.png", 1), ("a.PNG", 3), ("a.png", 4), ("a.PPM", 3), ("a.pgm", 1)]
+    ("name", "channels"),
+    [
+        ("a.png", 1),
+        ("a.PNG", 3),
+        ("a.png", 4),
+        ("a.PPM", 3),
+        ("a.pgm", 1),
+        ("a.tif", 1),
+        ("a.tiff", 3),
+    ],
 )
 def test_frames_of_any_depth_and_channels_become_rgb(tmp_path, name, channels, dtype):
     top = np.iinfo(dtype).max
     stored = RNG.integers(0, top + 1, (4, 6, channels), dtype)
-    cv2.imwrite(str(tmp_path / name), stored)
+    cv2.imwrite(str(tmp_path / name), stored, [cv2.IMWRITE_TIFF_COMPRESSION, 8] * ("tif" in name))
     image = io.read_image(tmp_path / name)
     assert image.dtype == np.float32
     expected = np.broadcast_to(stored[..., :3][..., ::-1], (4, 6, 3)) / top
     np.testing.assert_allclose(image, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("extension", [".png", ".bmp", ".webp", ".tif"])
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA"])
+def test_every_mode_of_the_lossless_formats(tmp_path, extension, mode):
+    image = Image.fromarray(PICTURE).convert(mode)
+    image.save(tmp_path / f"a{extension}", lossless=True)
+    read = io.read_image(tmp_path / f"a{extension}") * 255
+    np.testing.assert_allclose(read, image.convert("RGB"), atol=1)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        (SAMPLES / "ten_bit.pgm").read_bytes(),
+        b"P5 3 1 15\n\x00\x05\x0f",
+        b"P2\n# by hand\n3 1\n300\n0 100 300\n",
+        b"P6 3 1 4095\n" + np.repeat([0, 1365, 4095], 3).astype(">u2").tobytes(),
+    ],
+)
+def test_netpbm_is_scaled_by_its_maximum(tmp_path, content):
+    (tmp_path / "a.pgm").write_bytes(content)
+    np.testing.assert_allclose(io.read_image(tmp_path / "a.pgm")[0].T, [[0, 1 / 3, 1]] * 3, 1e-4)
+
+
+@pytest.mark.parametrize("extension", [".jpg", ".webp", ".tif"])
+def test_a_photograph_is_set_upright(tmp_path, extension):
+    assert io.read_image(SAMPLES / "portrait.jpg").shape == (96, 64, 3)
+    image, path = Image.fromarray(PICTURE), tmp_path / f"a{extension}"
+    image.save(path)
+    stored = Image.fromarray(np.uint8(io.read_image(path) * 255 + 0.5))
+    for orientation in range(1, 9):
+        stored.getexif()[0x112] = orientation
+        image.save(path, exif=stored.getexif())
+        np.testing.assert_allclose(io.read_image(path) * 255, ImageOps.exif_transpose(stored), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("stored", "options"),
+    [
+        (np.moveaxis(PICTURE, -1, 0), {"photometric": "rgb", "planarconfig": "separate"}),
+        (PICTURE.astype(">u2") * 257, {"byteorder": ">", "tile": (16, 16), "bigtiff": True}),
+        (np.float32(PICTURE / 255), {"photometric": "rgb"}),
+        (PICTURE.astype(np.uint16) * 257, {"compression": "lzw"}),
+    ],
+)
+def test_tiff_layouts(tmp_path, stored, options):
+    if "compression" in options:
+        pytest.importorskip("imagecodecs")
+    tifffile.imwrite(tmp_path / "a.tif", stored, **options)
+    np.testing.assert_allclose(io.read_image(tmp_path / "a.tif"), PICTURE / 255, atol=1e-5)
+
+
+def test_a_tiff_that_is_not_what_is_asked_for_is_refused(tmp_path):
+    with pytest.raises(io.FileFormatError, match="3 pages is a clip"):
+        io.read_image(SAMPLES / "stack_12_bit.tif")
+    path, grey = tmp_path / "a.tif", PICTURE[..., 0]
+    tifffile.imwrite(path, np.float32(grey))
+    with pytest.raises(io.FileFormatError, match=r"a\.tif.*floats in \[0, 1\]"):
+        io.read_image(path)
+    tifffile.imwrite(path, np.tile(grey, (5, 2, 1, 1)), imagej=True, metadata={"axes": "TCYX"})
+    with pytest.raises(io.FileFormatError, match="'time': 5, 'channel': 2"):
+        next(io.read_video(path))
+    for page in range(6):
+        tifffile.imwrite(path, grey, append=page > 0)
+    assert len(list(io.read_video(path))) == 6
+    for whole in (path.read_bytes(), (SAMPLES / "stack_12_bit.tif").read_bytes()):
+        for share in (0.4, 0.5, 0.7, 0.9):
+            path.write_bytes(whole[: int(share * len(whole))])
+            with pytest.raises(io.FileFormatError, match=r"a\.tif"):
+                list(io.read_video(path))
 
 
 def test_a_one_bit_png_is_black_and_white(tmp_path):
@@ -213,6 +297,51 @@ def test_jpeg_matches_opencv(tmp_path, channels):
 def test_written_floats_are_rounded_and_clipped(tmp_path):
     io.write_image(tmp_path / "a.png", tf.constant([[[-1.0, 100.6 / 255, 2.0]]]))
     np.testing.assert_allclose(io.read_image(tmp_path / "a.png") * 255, [[[0, 101, 255]]])
+
+
+def test_masks_alpha_and_16_bits_are_written_as_they_are(tmp_path):
+    mask = geometry.in_frame(FLOW / 20)
+    io.write_image(tmp_path / "a.png", mask)
+    np.testing.assert_array_equal(io.read_image(tmp_path / "a.png")[..., 0], mask)
+    deep = RNG.integers(0, 2**16, (4, 6, 4), np.uint16)
+    io.write_image(tmp_path / "a.png", deep)
+    np.testing.assert_array_equal(cv2.imread(str(tmp_path / "a.png"), -1)[..., [2, 1, 0, 3]], deep)
+    io.write_image(tmp_path / "a.jpg", np.full((8, 8, 4), 100 * 257, np.uint16))
+    np.testing.assert_allclose(io.read_image(tmp_path / "a.jpg") * 255, 100, atol=1)
+
+
+@pytest.mark.parametrize("image", [PICTURE * 1.0, PICTURE * np.nan])
+def test_floats_that_are_not_in_range_are_refused(tmp_path, image):
+    with pytest.raises(ValueError, match=r"floats in \[0, 1\]"):
+        io.write_image(tmp_path / "a.png", image)
+
+
+@pytest.mark.parametrize("extension", io.FLOW_EXTENSIONS)
+def test_a_full_disk_keeps_the_old_file(tmp_path, extension):
+    io.write_flow(path := tmp_path / f"a{extension}", FLOW)
+    with files_limited_to(200), pytest.raises(OSError, match=f"too large.*{path.name}"):
+        io.write_flow(path, np.tile(-FLOW, (9, 9, 1)))
+    np.testing.assert_array_equal(io.read_flow(path)[0], FLOW)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def write_and_read_every_kind(folder):
+    flow, picture = np.ones((480, 640, 2)), np.ones((480, 640, 3))
+    for extension in io.FLOW_EXTENSIONS:
+        io.write_flow(folder / f"flow{extension}", flow, flow[..., 0])
+    for name in ("a.png", "a.jpg"):
+        io.write_image(folder / name, picture)
+    io.write_video(folder / "a.mp4", [picture] * 2)
+    read = [io.read_flow(folder / f"flow{extension}")[0] for extension in io.FLOW_EXTENSIONS]
+    read += [io.read_image(folder / name) for name in ("a.png", "a.jpg")]
+    return [round(float(each.mean()), 2) for each in [*read, *io.read_video(folder / "a.mp4")]]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_files_work_in_a_forked_process(tmp_path):
+    write_and_read_every_kind(tmp_path)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(write_and_read_every_kind, [tmp_path]).get(60) == [1] * 8
 
 
 def test_readers_work_in_a_dataset(tmp_path):

@@ -13,6 +13,9 @@ Extent: TypeAlias = Any
 LARGEST_KNOWN = 1e9
 """A flow component beyond this marks its pixel as unknown, as in Middlebury's files."""
 
+BRIGHTEST = 2.0
+"""Floats that should be in [0, 1] may overshoot this far. Beyond it they are 0..255 by mistake."""
+
 
 def as_flow(flow: TensorLike, name: str = "flow") -> tf.Tensor:
     """`flow` as float32 [..., H, W, 2]."""

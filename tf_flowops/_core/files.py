@@ -1,16 +1,17 @@
 """What all file formats share: paths, errors, the size limit and atomic writing."""
 
+import contextlib
 import os
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import tensorflow as tf
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-MAX_PIXELS = 2**28
+MAX_PIXELS = 2**27  # four 8K frames
 
 
 class FileFormatError(ValueError):
@@ -30,11 +31,11 @@ def extension(path: Path, supported: Collection[str], kind: str) -> str:
     return suffix
 
 
-def check_size(path: Path, height: int, width: int) -> None:
+def check_size(path: Path, height: int, width: int, limit: int = MAX_PIXELS) -> None:
     """Refuses a size that is empty or past the limit, before any memory is spent on it."""
-    if height < 1 or width < 1 or height * width > MAX_PIXELS:
+    if height < 1 or width < 1 or height * width > limit:
         raise FileFormatError(
-            f"{path}: a size of {width}x{height} is outside the limits of 1 to {MAX_PIXELS} pixels"
+            f"{path}: a size of {width}x{height} is outside the limits of 1 to {limit} pixels"
         )
 
 
@@ -51,14 +52,36 @@ def read_in_graph(read: Callable[[Any], Any], path: tf.Tensor, specs: Any) -> An
     return tf.nest.pack_sequence_as(specs, shaped)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Leaves at `path` either all of `content`, or what was there before."""
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Makes the system's errors name `path`, and not a temporary file or none."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+@contextlib.contextmanager
+def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete, and is otherwise deleted.
+
+    If `durable`, it has reached the disk by then, and so survives a power cut.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        with naming(path):
+            with partial.open("wb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """Leaves at `path` either all of `content`, or what was there before."""
+    with replacing(path, durable=durable) as file:
+        file.write(content)

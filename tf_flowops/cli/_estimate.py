@@ -9,7 +9,7 @@ from tf_flowops import io, viz
 from tf_flowops._core.files import extension
 from tf_flowops.cli import _options
 from tf_flowops.cli._clips import read_pairs
-from tf_flowops.io import WRITABLE_EXTENSIONS
+from tf_flowops.io.internal import WRITABLE_EXTENSIONS
 
 
 def estimate(

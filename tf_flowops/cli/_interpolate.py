@@ -11,7 +11,7 @@ import typer
 from tf_flowops import interpolation, io
 from tf_flowops.cli import _options, _video
 from tf_flowops.cli._clips import NamedPair, read_pairs
-from tf_flowops.io import WRITABLE_EXTENSIONS
+from tf_flowops.io.internal import WRITABLE_EXTENSIONS
 
 _STILLS_PER_SECOND = 24.0
 

@@ -20,6 +20,10 @@ from tf_flowops.data._readers import (
     video,
 )
 
+# isort: split
+# For `jobs`.
+from tf_flowops.data._folders import clips as clips
+
 __all__ = [
     "Augmentation",
     "Pair",

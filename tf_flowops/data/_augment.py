@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.fields import (
+    BRIGHTEST,
     as_frames,
     as_xy,
     check_same_pixels,
@@ -70,6 +71,7 @@ class Augmentation:
             raise ValueError(
                 f"augment before batching: frames must be [H, W, 3], got {first.shape}"
             )
+        _refuse_0_to_255(first, second)
         draws = Draws(as_seed(seed), 1, 64)
         views = self._views(draws, first)
         crops = tf.concat([views[0].crop(first), views[1].crop(second)], axis=0)
@@ -151,6 +153,16 @@ class _View:
 
     def crop(self, image: tf.Tensor) -> tf.Tensor:
         return sample(image[None], self.sources()[None], border="clamp")
+
+
+def _refuse_0_to_255(*frames: tf.Tensor) -> None:
+    """Such frames would come out pure white."""
+    problem = "frames must hold floats in [0, 1], so divide 8-bit values by 255. The greatest is"
+    brightest = tf.maximum(*map(tf.reduce_max, frames))
+    if tf.is_symbolic_tensor(brightest):
+        tf.debugging.Assert(brightest <= BRIGHTEST, [problem, brightest])
+    elif brightest > BRIGHTEST:
+        raise ValueError(f"{problem} {brightest:g}")
 
 
 def _flow_between(

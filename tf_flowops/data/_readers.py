@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops import io
 from tf_flowops._core.arguments import integer
-from tf_flowops._core.files import PathLike, read_in_graph
+from tf_flowops._core.files import PathLike, as_path, read_in_graph
 from tf_flowops._core.specs import LABELLED_SPEC, UNLABELLED_SPEC
 from tf_flowops.data import layouts
 from tf_flowops.data._pairs import Pair
+from tf_flowops.io.internal import read_video_pixels, to_rgb
 
 
 def from_pairs(
@@ -114,23 +114,25 @@ def video(
     """Each frame of a video with the one `step` later, as `((first, second),)`.
 
     A video is decoded in order, so `shuffle` mixes it through a buffer of `buffer_size` pairs, at
-    6 bytes a pixel. The other options are those of `from_pairs`.
+    6 bytes a pixel, or 12 with more than 8 bits. The other options are those of `from_pairs`.
     """
     index, count = check_shard(shard)
     integer("step", step)
     needed = step + count
-    if (found := sum(1 for _ in itertools.islice(io.read_video(path), needed))) < needed:
-        raise ValueError(f"{path} has {found} frame(s), but at least {needed} are needed")
+    file = as_path(path)
+    dtypes = [frame.dtype for frame in itertools.islice(read_video_pixels(file), needed)]
+    if len(dtypes) < needed:
+        raise ValueError(f"{path} has {len(dtypes)} frame(s), but at least {needed} are needed")
 
     def pairs() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         recent: collections.deque[np.ndarray] = collections.deque(maxlen=step + 1)
-        for frame in io.read_video(path):
-            recent.append(np.rint(frame * 255).astype(np.uint8))
+        for frame in read_video_pixels(file):
+            recent.append(to_rgb(frame))
             if len(recent) > step:
                 yield recent[0], recent[-1]
 
-    packed = tuple(tf.TensorSpec(spec.shape, tf.uint8) for spec in UNLABELLED_SPEC[0])
+    packed = tuple(tf.TensorSpec(spec.shape, dtypes[0]) for spec in UNLABELLED_SPEC[0])
     dataset = tf.data.Dataset.from_generator(pairs, output_signature=packed).shard(count, index)
     if shuffle:
         dataset = dataset.shuffle(buffer_size, seed)
-    return dataset.map(lambda *pair: (tuple(tf.cast(f, tf.float32) / 255 for f in pair),))
+    return dataset.map(lambda *pair: (tuple(tf.cast(f, tf.float32) / f.dtype.max for f in pair),))

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tf_flowops._core.arguments import choice, integer
 from tf_flowops._core.files import PathLike
+from tf_flowops.data._folders import check_folder, clips
 from tf_flowops.data._lists import read_chairs_split, read_pair_list
 from tf_flowops.data._pairs import Pair
-from tf_flowops.io import IMAGE_EXTENSIONS
 
 __all__ = ["file_list", "flying_chairs", "flying_things", "frames", "kitti", "middlebury", "sintel"]
 
@@ -143,52 +143,27 @@ def middlebury(root: PathLike, split: str = "training") -> list[Pair]:
 def frames(folder: PathLike, *, step: int = 1) -> list[Pair]:
     """Each frame in `folder` with the one `step` later, in natural order: 2.png before 10.png.
 
-    Every subfolder is a clip of its own, and no pair joins two clips.
+    Every subfolder is a clip of its own, also a linked one, and no pair joins two clips. Names that
+    leave the order open, such as 1.jpg beside 1.png, are refused.
     """
     integer("step", step)
-    pairs: list[Pair] = []
-    for _, group in itertools.groupby(image_files(folder), lambda path: path.parent):
-        clip = list(group)
-        pairs += map(Pair, clip, clip[step:])
-    wanted = f"{step + 1} or more frames ({', '.join(IMAGE_EXTENSIONS)})"
-    return _complete(pairs, f"neither {folder} nor a folder in it holds {wanted}")
+    return [pair for clip in clips(folder, step + 1) for pair in map(Pair, clip, clip[step:])]
 
 
 def file_list(path: PathLike) -> list[Pair]:
     """The pairs of a text file whose lines are `first second` or `first second flow`.
 
-    Fields are separated by tabs, semicolons, commas or spaces, and may be quoted. Relative paths
-    start at the list's folder. Blank lines, `#` comments and a heading are skipped. Under a
-    heading that names `first` and `second`, columns go by name and others are ignored.
+    One delimiter serves the whole file: tabs, semicolons, commas or spaces. Fields may be quoted.
+    Relative paths start at the list's folder. Blank lines, `#` comments, a heading and a column of
+    row numbers are skipped. Under a heading that names `first` and `second`, columns go by name and
+    others are ignored.
     """
     return read_pair_list(Path(path))
 
 
-def image_files(folder: PathLike) -> list[Path]:
-    """The frames in and below `folder`, in natural order, without hidden files and folders."""
-    _check_folder(folder)
-    found = (
-        path
-        for path in Path(folder).rglob("*")
-        if path.suffix.lower() in IMAGE_EXTENSIONS
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-    return sorted(found, key=lambda path: (_natural(str(path.parent)), _natural(path.name)))
-
-
-def _natural(name: str) -> tuple[list[int | str], str]:
-    parts = re.split(r"(\d+)", name.lower())
-    return [int(part) if part.isdecimal() else part for part in parts], name
-
-
-def _check_folder(folder: PathLike) -> None:
-    if not Path(folder).is_dir():
-        raise FileNotFoundError(f"{folder} is not a folder")
-
-
 def _find(root: PathLike, data_set: str, *patterns: str) -> list[Path]:
     """The files of the first pattern that matches any."""
-    _check_folder(root)
+    check_folder(root)
     for pattern in patterns:
         if found := sorted(p for p in Path(root).glob(pattern) if not p.name.startswith(".")):
             return found

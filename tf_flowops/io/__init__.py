@@ -2,15 +2,14 @@
 
 from tf_flowops._core.files import FileFormatError
 from tf_flowops.io._flow import FLOW_EXTENSIONS, read_flow, read_pfm, write_flow
-from tf_flowops.io._images import IMAGE_EXTENSIONS, read_image, read_video, write_image
-
-# isort: split
-# For the commands, not for users.
-from tf_flowops.io._images import WRITABLE_EXTENSIONS as WRITABLE_EXTENSIONS
+from tf_flowops.io._images import IMAGE_EXTENSIONS, read_image, write_image
+from tf_flowops.io._read_video import read_video
+from tf_flowops.io._write_video import VIDEO_EXTENSIONS, write_video
 
 __all__ = [
     "FLOW_EXTENSIONS",
     "IMAGE_EXTENSIONS",
+    "VIDEO_EXTENSIONS",
     "FileFormatError",
     "read_flow",
     "read_image",
@@ -18,4 +17,5 @@ __all__ = [
     "read_video",
     "write_flow",
     "write_image",
+    "write_video",
 ]

@@ -1,17 +1,16 @@
 """Flow files: Middlebury's .flo, KITTI's PNG, PFM and .npy."""
 
-import io
 import re
 import struct
 import tokenize
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike
-from tf_flowops._core.fields import known_flow
+from tf_flowops._core.fields import LARGEST_KNOWN
 from tf_flowops._core.files import (
     FileFormatError,
     PathLike,
@@ -19,10 +18,10 @@ from tf_flowops._core.files import (
     check_size,
     extension,
     read_in_graph,
-    write_atomically,
+    replacing,
 )
 from tf_flowops._core.specs import FLOW_SPEC, VALID_SPEC
-from tf_flowops.io._images import decode_png
+from tf_flowops.io._images import encode, read_pixels
 
 _UNKNOWN = np.float32(1e10)
 _FLO_TAG = b"PIEH"
@@ -45,7 +44,9 @@ def read_flow(path: PathLike | tf.Tensor) -> tuple[Any, Any]:
         return read_in_graph(read_flow, path, (FLOW_SPEC, VALID_SPEC))
     path = as_path(path)
     read, _ = _FORMATS[extension(path, FLOW_EXTENSIONS, "a flow file")]
-    return _known_arrays(read(path), None)
+    flow = read(path)
+    known = _known(flow)
+    return np.where(known[..., None], flow, np.float32(0)), known
 
 
 def write_flow(path: PathLike, flow: TensorLike, valid: TensorLike | None = None) -> None:
@@ -55,12 +56,23 @@ def write_flow(path: PathLike, flow: TensorLike, valid: TensorLike | None = None
     refuses flow beyond 512 px.
     """
     path = as_path(path)
-    _, encode = _FORMATS[extension(path, FLOW_EXTENSIONS, "a flow file")]
-    if np.ndim(flow) != 3:
-        raise ValueError(f"flow must have shape [H, W, 2], got {np.shape(flow)}")
-    flow, valid = _known_arrays(flow, valid)
-    check_size(path, *valid.shape)
-    write_atomically(path, encode(np.where(valid[..., None], flow, _UNKNOWN)))
+    _, write = _FORMATS[extension(path, FLOW_EXTENSIONS, "a flow file")]
+    flow = np.asarray(flow, np.float32)
+    if flow.ndim != 3 or flow.shape[-1] != 2:
+        raise ValueError(f"flow must have shape [H, W, 2], got {flow.shape}")
+    size = flow.shape[:2]
+    check_size(path, *size)
+    if valid is not None:
+        if np.shape(valid) not in (size, (*size, 1)):
+            raise ValueError(
+                f"valid must have shape {size}, one value for each pixel, got {np.shape(valid)}"
+            )
+        flow = np.where(np.asarray(valid).reshape(*size, 1) > 0, flow, _UNKNOWN)
+    # An estimate is known everywhere, and goes to the file without a copy.
+    if not -LARGEST_KNOWN <= flow.min() <= flow.max() <= LARGEST_KNOWN:
+        flow = np.where(_known(flow)[..., None], flow, _UNKNOWN)
+    with replacing(path) as file:
+        write(file, np.ascontiguousarray(flow, "<f4"))
 
 
 def read_pfm(path: PathLike) -> np.ndarray:
@@ -76,10 +88,10 @@ def read_pfm(path: PathLike) -> np.ndarray:
     return np.ascontiguousarray(bottom_up[::-1], np.float32)
 
 
-def _known_arrays(flow: TensorLike, valid: TensorLike | None) -> tuple[np.ndarray, np.ndarray]:
-    with tf.init_scope(), tf.device("/CPU:0"):
-        flow, valid = known_flow(flow, valid)
-    return flow.numpy(), valid.numpy()
+def _known(flow: np.ndarray) -> np.ndarray:
+    """`fields.known_flow`'s mask in NumPy, since a TensorFlow op would hang in a forked process."""
+    small = np.abs(flow) <= LARGEST_KNOWN
+    return small[..., 0] & small[..., 1]
 
 
 def _read_floats(path: Path, offset: int, shape: tuple[int, int, int], dtype: str) -> np.ndarray:
@@ -103,18 +115,21 @@ def _read_flo(path: Path) -> np.ndarray:
     return _read_floats(path, _FLO_HEADER.size, (height, width, 2), "<f4")
 
 
-def _encode_flo(flow: np.ndarray) -> bytes:
+def _write_flo(file: BinaryIO, flow: np.ndarray) -> None:
     height, width, _ = flow.shape
-    return _FLO_HEADER.pack(_FLO_TAG, width, height) + flow.astype("<f4").tobytes()
+    file.write(_FLO_HEADER.pack(_FLO_TAG, width, height))
+    file.write(flow.data)
 
 
 def _read_kitti(path: Path) -> np.ndarray:
-    pixels = decode_png(path, path.read_bytes(), must_be_16_bit_rgb=True)
+    pixels = read_pixels(path)
+    if pixels.dtype != np.uint16 or pixels.shape[-1] != 3:
+        raise FileFormatError(f"{path}: a picture, not KITTI flow, which is a 16-bit RGB PNG")
     flow = (pixels[..., :2].astype(np.float32) - _KITTI_ZERO) / _KITTI_STEPS_PER_PIXEL
     return np.where(pixels[..., 2:] > 0, flow, _UNKNOWN)
 
 
-def _encode_kitti(flow: np.ndarray) -> bytes:
+def _write_kitti(file: BinaryIO, flow: np.ndarray) -> None:
     known = flow[..., :1] != _UNKNOWN
     flow = np.where(known, flow, 0)
     largest, limit = np.abs(flow).max(), _KITTI_ZERO // _KITTI_STEPS_PER_PIXEL
@@ -123,7 +138,7 @@ def _encode_kitti(flow: np.ndarray) -> bytes:
             f"KITTI's PNG holds flow up to {limit} px, got {largest:g} px: write a .flo file"
         )
     steps = np.minimum(np.rint(flow * _KITTI_STEPS_PER_PIXEL) + _KITTI_ZERO, 2**16 - 1)
-    return tf.io.encode_png(np.dstack([steps, known]).astype(np.uint16)).numpy()
+    file.write(encode(".png", np.dstack([steps, known]).astype(np.uint16)))
 
 
 def _read_pfm_flow(path: Path) -> np.ndarray:
@@ -135,10 +150,10 @@ def _read_pfm_flow(path: Path) -> np.ndarray:
     return channels[..., :2]
 
 
-def _encode_pfm(flow: np.ndarray) -> bytes:
+def _write_pfm(file: BinaryIO, flow: np.ndarray) -> None:
     height, width, _ = flow.shape
-    bottom_up = np.pad(flow[::-1], [(0, 0), (0, 0), (0, 1)])
-    return f"PF\n{width} {height}\n-1.0\n".encode() + bottom_up.astype("<f4").tobytes()
+    file.write(f"PF\n{width} {height}\n-1.0\n".encode())
+    file.write(np.pad(flow[::-1], [(0, 0), (0, 0), (0, 1)]).data)
 
 
 def _read_npy(path: Path) -> np.ndarray:
@@ -155,17 +170,23 @@ def _read_npy(path: Path) -> np.ndarray:
     return np.array(flow, np.float32)
 
 
-def _encode_npy(flow: np.ndarray) -> bytes:
-    content = io.BytesIO()
-    np.save(content, flow)
-    return content.getvalue()
+def write_array(path: Path, array: np.ndarray) -> None:
+    """Writes any array as a .npy file, atomically."""
+    with replacing(path) as file:
+        _write_npy(file, np.ascontiguousarray(array))
+
+
+def _write_npy(file: BinaryIO, array: np.ndarray) -> None:
+    # np.save writes round the file object, and does not say that the disk is full.
+    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+    file.write(array.data)
 
 
 _FORMATS = {
-    ".flo": (_read_flo, _encode_flo),
-    ".png": (_read_kitti, _encode_kitti),
-    ".pfm": (_read_pfm_flow, _encode_pfm),
-    ".npy": (_read_npy, _encode_npy),
+    ".flo": (_read_flo, _write_flo),
+    ".png": (_read_kitti, _write_kitti),
+    ".pfm": (_read_pfm_flow, _write_pfm),
+    ".npy": (_read_npy, _write_npy),
 }
 FLOW_EXTENSIONS = tuple(_FORMATS)
 """What `read_flow` and `write_flow` take, in lower case and with the dot."""

@@ -1,15 +1,15 @@
-"""Frames: TensorFlow decodes PNG and JPEG, and OpenCV the rest."""
+"""Still images. Pillow reads each header, and the formats that it can read with all their bits."""
 
-import struct
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from PIL import ExifTags, Image
 
 from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.files import (
+    MAX_PIXELS,
     FileFormatError,
     PathLike,
     as_path,
@@ -20,109 +20,101 @@ from tf_flowops._core.files import (
 )
 from tf_flowops._core.specs import FRAME_SPEC
 from tf_flowops.extras import import_tool
+from tf_flowops.io._pixels import Turn, as_pixels, to_8_bits, to_floats
+from tf_flowops.io._tiff import TIFF_EXTENSIONS, Stack
 
-_NETPBM_EXTENSIONS = (".ppm", ".pgm")
 WRITABLE_EXTENSIONS = (".png", ".jpg", ".jpeg")
-IMAGE_EXTENSIONS = WRITABLE_EXTENSIONS + _NETPBM_EXTENSIONS
+IMAGE_EXTENSIONS = (*WRITABLE_EXTENSIONS, ".ppm", ".pgm", ".bmp", ".webp", *TIFF_EXTENSIONS)
 """What `read_image` reads, in lower case and with the dot."""
 
-
-_PNG_START = b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR"
+_FORMATS = ("PNG", "JPEG", "PPM", "BMP", "WEBP")
 # JPEG spends at least one bit on each 8x8 block, and its decoder paints missing ones grey.
 _MOST_JPEG_PIXELS_PER_BYTE = 512
 
 
 def read_image(path: PathLike | tf.Tensor) -> Any:
-    """Reads a PNG, JPEG, PPM or PGM file as RGB [H, W, 3], float32 in [0, 1].
+    """Reads a PNG, JPEG, TIFF, BMP, WebP, PPM or PGM file as RGB [H, W, 3], float32 in [0, 1].
 
-    Grey is repeated, alpha is dropped, and 16 bits are kept. The result is a NumPy array, or a
-    tensor if `path` is a tensor in a graph, as in `Dataset.map`.
+    Grey is repeated, alpha is dropped, 16 bits are kept, and a photograph is set upright by its
+    EXIF tag. The result is a NumPy array, or a tensor if `path` is a tensor in a graph, as in
+    `Dataset.map`.
     """
     if tf.is_symbolic_tensor(path):
         return read_in_graph(read_image, path, FRAME_SPEC)
-    path = as_path(path)
-    suffix = extension(path, IMAGE_EXTENSIONS, "a frame")
-    content = path.read_bytes()
-    if suffix in _NETPBM_EXTENSIONS:
-        return _to_unit_range(_decode_netpbm(path, content))
-    if tf.io.is_jpeg(content):
-        return _to_unit_range(_decode_jpeg(path, content))
-    return _to_unit_range(decode_png(path, content))
+    return to_floats(read_pixels(as_path(path)))
 
 
 def write_image(path: PathLike, image: TensorLike) -> None:
-    """Writes [H, W, 3] or [H, W, 1], uint8 or floats in [0, 1], as an 8-bit PNG or JPEG."""
+    """Writes a grey, RGB or RGBA picture, [H, W] or [H, W, C], as a PNG or JPEG, atomically.
+
+    It holds uint8, uint16, bool, or floats in [0, 1]. A PNG keeps alpha and the 16 bits of uint16.
+    All else is written with 8 bits.
+    """
     path = as_path(path)
     suffix = extension(path, WRITABLE_EXTENSIONS, "a picture to write")
-    image = np.asarray(image)
-    if image.ndim != 3 or image.shape[-1] not in (1, 3):
-        raise ValueError(f"image must have shape [H, W, 3] or [H, W, 1], got {image.shape}")
-    check_size(path, *image.shape[:2])
-    if image.dtype != np.uint8:
-        if np.issubdtype(image.dtype, np.integer):
-            raise TypeError(f"image must hold uint8, or floats in [0, 1], got {image.dtype}")
-        image = np.rint(np.nan_to_num(image.astype(np.float32)).clip(0, 1) * 255).astype(np.uint8)
-    encode = tf.io.encode_png if suffix == ".png" else tf.io.encode_jpeg
-    write_atomically(path, encode(image).numpy())
+    pixels = as_pixels(image, "image")
+    check_size(path, *pixels.shape[:2])
+    write_atomically(path, encode(suffix, pixels if suffix == ".png" else to_8_bits(pixels)))
 
 
-def read_video(path: PathLike) -> Iterator[np.ndarray]:
-    """Yields the frames of a video file one by one, as `read_image` gives them."""
-    cv2 = import_tool("cv2", "Reading a video")
-    path = as_path(path)
-    # OpenCV would also take a URL or a pattern, and does not say why it cannot open a file.
-    path.open("rb").close()
-    video = cv2.VideoCapture(str(path.resolve()))
-    try:
-        found, frame = video.read()
-        if not found:
-            raise FileFormatError(f"{path}: not a video that OpenCV can read")
-        while found:
-            yield _to_unit_range(frame[..., ::-1])
-            found, frame = video.read()
-    finally:
-        video.release()
+def read_pixels(path: Path, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+    """An image with the bits and channels that it has. Its header must be within `max_pixels`."""
+    if extension(path, IMAGE_EXTENSIONS, "a frame") in TIFF_EXTENSIONS:
+        return Stack(path, max_pixels).only_page()
+    with path.open("rb") as file:
+        try:
+            image = Image.open(file, formats=_FORMATS)
+            check_size(path, image.height, image.width, max_pixels)
+            return _DECODERS.get(image.format, _decode_8_bits)(path, image)
+        except FileFormatError:
+            raise
+        except Image.DecompressionBombError as error:
+            raise FileFormatError(f"{path}: past the limit of {max_pixels} pixels") from error
+        except (OSError, ValueError, SyntaxError, IndexError) as error:
+            raise FileFormatError(f"{path}: cut off, damaged or not an image") from error
 
 
-def decode_png(path: Path, content: bytes, *, must_be_16_bit_rgb: bool = False) -> np.ndarray:
-    """The pixels of any PNG as RGB uint16."""
-    if not content.startswith(_PNG_START) or len(content) < 26:
-        raise FileFormatError(f"{path}: not a PNG file")
-    width, height, bits, colour_type = struct.unpack_from(">IIBB", content, len(_PNG_START))
-    check_size(path, height, width)
-    if must_be_16_bit_rgb and (bits, colour_type) != (16, 2):
-        raise FileFormatError(f"{path}: a picture, not KITTI flow, which is a 16-bit RGB PNG")
-    try:
-        return tf.io.decode_png(content, channels=3, dtype=tf.uint16).numpy()
-    except tf.errors.InvalidArgumentError as error:
-        raise FileFormatError(f"{path}: the PNG is cut off or damaged") from error
+def encode(suffix: str, pixels: np.ndarray) -> bytes:
+    import cv2
+
+    succeeded, content = cv2.imencode(suffix, _swap_red_and_blue(pixels))
+    if not succeeded:
+        raise ValueError(f"a {suffix} file cannot hold {pixels.shape[1]}x{pixels.shape[0]} pixels")
+    return content.tobytes()
 
 
-def _decode_jpeg(path: Path, content: bytes) -> np.ndarray:
-    damaged = FileFormatError(f"{path}: the JPEG is cut off or damaged")
-    try:
-        height, width, _ = tf.io.extract_jpeg_shape(content).numpy().tolist()
-        check_size(path, height, width)
-        if height * width > _MOST_JPEG_PIXELS_PER_BYTE * len(content):
-            raise damaged
-        return tf.io.decode_jpeg(content, channels=3, dct_method="INTEGER_ACCURATE").numpy()
-    except tf.errors.InvalidArgumentError as error:
-        raise damaged from error
+def _decode_8_bits(path: Path, image: Image.Image) -> np.ndarray:
+    most = _MOST_JPEG_PIXELS_PER_BYTE * path.stat().st_size
+    if image.format == "JPEG" and image.height * image.width > most:
+        raise ValueError("too short for its size")
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode == "L" else "RGB"
+    upright = Turn.of_tag(image.getexif().get(ExifTags.Base.Orientation))
+    return upright(np.atleast_3d(np.asarray(image.convert(mode))))
 
 
-def _decode_netpbm(path: Path, content: bytes) -> np.ndarray:
-    cv2 = import_tool("cv2", f"Reading {path.suffix} frames")
-    damaged = FileFormatError(f"{path}: cut off, or not a PPM or PGM file")
-    try:
-        image = cv2.imdecode(
-            np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
-        )
-    except cv2.error as error:
-        raise damaged from error
-    if image is None or image.dtype.kind != "u":
-        raise damaged
-    return image[..., ::-1]
+def _decode_png(path: Path, image: Image.Image) -> np.ndarray:
+    """By OpenCV, which keeps 16 bits of colour."""
+    import cv2
+
+    image.verify()  # OpenCV would print its complaints
+    pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise ValueError("its pixels do not decompress")
+    return _swap_red_and_blue(np.atleast_3d(pixels))
 
 
-def _to_unit_range(image: np.ndarray) -> np.ndarray:
-    return np.divide(image, np.iinfo(image.dtype).max, dtype=np.float32, order="C")
+def _decode_netpbm(path: Path, image: Image.Image) -> np.ndarray:
+    """By FFmpeg, which keeps 16 bits of colour and scales any maximum to the full range."""
+    av = import_tool("av", f"Reading {path.suffix} frames")
+    (frame,) = av.CodecContext.create("ppm", "r").decode(av.Packet(path.read_bytes()))
+    return as_pixels(frame.to_ndarray(), str(path), np.uint16)
+
+
+def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
+    import cv2
+
+    swap = {3: cv2.COLOR_RGB2BGR, 4: cv2.COLOR_RGBA2BGRA}.get(pixels.shape[-1])
+    return pixels if swap is None else cv2.cvtColor(pixels, swap)
+
+
+_DECODERS: dict[str | None, Any] = {"PNG": _decode_png, "PPM": _decode_netpbm}

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tf_flowops import io
 from tf_flowops._core.files import PathLike
-from tf_flowops.data.layouts import image_files
+from tf_flowops.data._folders import image_files
 from tf_flowops.extras import import_tool
 
 # The pictures inside scikit-image that it documents as CC0, public domain or free of copyright.

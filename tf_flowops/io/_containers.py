@@ -1,0 +1,107 @@
+"""Opens video files with PyAV, and notices what FFmpeg passes over in silence."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from tf_flowops._core.files import MAX_PIXELS, FileFormatError
+from tf_flowops.extras import import_tool
+
+# FFmpeg would also render text, take an image for a video, and follow a playlist to other places.
+_VIDEO_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,rm,dv,nut,ivf,gif,apng,yuv4mpegpipe,"
+    "h264,hevc,m4v,mjpeg,obu,cine,ser"
+)
+_MOST_BYTES_BETWEEN_BLOCKS = 256
+_ROUNDING = Fraction(1, 20)  # seconds by which a stated duration may be off
+
+
+def pyav() -> ModuleType:
+    return import_tool("av", "Video")
+
+
+def open_container(path: Path) -> Any:
+    """The local file `path`, whatever its name suggests."""
+    av = pyav()
+    path.open("rb").close()  # for the system's own words on a file that cannot be opened
+    try:
+        return av.open(
+            f"file:{path.absolute()}",
+            options={"max_pixels": str(MAX_PIXELS)},
+            container_options={"protocol_whitelist": "file", "format_whitelist": _VIDEO_FORMATS},
+            metadata_errors="replace",
+        )
+    except av.FFmpegError as error:
+        raise FileFormatError(f"{path}: not a video, or one that has lost its header") from error
+
+
+def origin(container: Any) -> Fraction:
+    """The time stamp, in seconds, that a player shows as 0."""
+    return Fraction(container.start_time or 0, 10**6)
+
+
+def seek(container: Any, stream: Any, time: Fraction | float) -> None:
+    """Goes to a key frame before `time`, in the formats whose index makes that exact."""
+    if time > 0 and container.format.name.startswith(("mov", "matroska")):
+        container.seek(int((origin(container) + time) / stream.time_base), stream=stream)
+
+
+def packets(container: Any, stream: Any) -> Iterator[Any]:
+    """The packets of a video stream, with None at each place where some are missing.
+
+    The last one is empty, and makes the decoder give up the frames that it holds.
+    """
+    is_matroska = container.format.name.startswith("matroska")
+    reached = Fraction(0)  # by any stream, in seconds
+    next_byte = newest = None
+    longest_step, skipped_bytes = 0, False
+    for packet in _demux(container):
+        if packet is None:
+            yield None
+            break
+        if packet.pts is not None:
+            reached = max(reached, (packet.pts + (packet.duration or 0)) * packet.time_base)
+        if is_matroska and packet.pos is not None:
+            position = max(packet.pos, next_byte or 0)
+            skipped_bytes |= position - (next_byte or position) > _MOST_BYTES_BETWEEN_BLOCKS
+            next_byte = position + packet.size
+        if packet.stream_index != stream.index or not packet.size:
+            continue
+        if packet.pts is not None:
+            step = 0 if newest is None else packet.pts - newest
+            # Matroska's reader jumps over damage to the next cluster, as if the camera had paused.
+            if skipped_bytes and step > 1.5 * (packet.duration or 0):
+                yield None
+            newest = packet.pts if newest is None else max(newest, packet.pts)
+            longest_step, skipped_bytes = max(longest_step, step), False
+        yield None if packet.is_corrupt else packet
+    if _ends_early(container, stream, reached, newest or 0, longest_step * stream.time_base):
+        yield None
+    flush = pyav().Packet()
+    flush.time_base = stream.time_base
+    yield flush
+
+
+def _demux(container: Any) -> Iterator[Any]:
+    try:
+        yield from container.demux()
+    except pyav().FFmpegError:
+        yield None
+
+
+def _ends_early(
+    container: Any, stream: Any, reached: Fraction, newest: int, longest_step: Fraction
+) -> bool:
+    """Whether the header promises more than the packets gave."""
+    kind = container.format.name
+    if kind.startswith("mov") and (entries := len(stream.index_entries)):
+        last = stream.index_entries[entries - 1]
+        return bool(last.pos + last.size > container.size)
+    if kind == "avi":  # its header counts steps of time
+        return (stream.frames - newest) * stream.time_base > 1.5 * longest_step > 0
+    if kind.startswith(("matroska", "flv")):
+        # The last frame need not say how long it lasts.
+        return Fraction(container.duration or 0, 10**6) - reached > max(longest_step, _ROUNDING)
+    return False

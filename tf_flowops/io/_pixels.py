@@ -1,0 +1,76 @@
+"""Pixels as files hold them: uint8 or uint16 [H, W, C], where C is grey, RGB or RGBA."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import BRIGHTEST
+
+
+def as_pixels(image: TensorLike, name: str, dtype: type = np.uint8) -> np.ndarray:
+    """A picture or a mask as pixels. Floats in [0, 1] become `dtype`."""
+    image = np.asarray(image)
+    if image.ndim == 2:
+        image = image[..., None]
+    if image.ndim != 3 or image.shape[-1] not in (1, 3, 4) or not image.size:
+        raise ValueError(
+            f"{name} must have shape [H, W], or [H, W, C] with 1, 3 or 4 channels, "
+            f"got {image.shape}"
+        )
+    if image.dtype in (np.uint8, np.uint16):
+        return image
+    if image.dtype == bool:
+        return image * np.uint8(255)
+    if np.issubdtype(image.dtype, np.integer):
+        raise TypeError(
+            f"{name} must hold uint8, uint16, bool, or floats in [0, 1], got {image.dtype}"
+        )
+    image = image.astype(np.float32, copy=False)
+    darkest, brightest = image.min(), image.max()
+    if not 1 - BRIGHTEST <= darkest <= brightest <= BRIGHTEST:
+        raise ValueError(
+            f"{name} must hold floats in [0, 1], got values from {darkest:g} to {brightest:g}"
+        )
+    return np.rint(image.clip(0, 1) * np.iinfo(dtype).max).astype(dtype)
+
+
+def to_rgb(pixels: np.ndarray) -> np.ndarray:
+    """A view with three channels: grey is repeated, and alpha dropped."""
+    return np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))
+
+
+def to_floats(pixels: np.ndarray) -> np.ndarray:
+    """RGB as float32 in [0, 1]."""
+    return np.divide(to_rgb(pixels), np.iinfo(pixels.dtype).max, dtype=np.float32, order="C")
+
+
+def to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    return ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
+
+
+class Turn(NamedTuple):
+    """The steps that set stored pixels upright, in their order."""
+
+    transpose: bool
+    mirror_x: bool
+    mirror_y: bool
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        if not any(self):
+            return pixels
+        import cv2  # several times as fast as NumPy at moving whole pixels
+
+        turned = cv2.transpose(pixels) if self.transpose else pixels
+        if self.mirror_x or self.mirror_y:
+            turned = cv2.flip(turned, -1 if self.mirror_x and self.mirror_y else int(self.mirror_x))
+        return np.atleast_3d(turned)
+
+    @classmethod
+    def of_tag(cls, orientation: object) -> "Turn":
+        """From the orientation tag of EXIF and TIFF."""
+        return cls(
+            orientation in (5, 6, 7, 8), orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
+        )

@@ -1,0 +1,209 @@
+"""Reading videos: upright frames at their own times, and an error where some are lost."""
+
+import collections
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_flowops._core.background import ahead
+from tf_flowops._core.files import MAX_PIXELS, FileFormatError, PathLike, as_path, check_size
+from tf_flowops.io._containers import open_container, origin, packets, pyav, seek
+from tf_flowops.io._pixels import Turn, to_floats
+from tf_flowops.io._tiff import TIFF_EXTENSIONS, Stack
+
+# swscale's BICUBIC, FULL_CHR_H_INT, FULL_CHR_H_INP and ACCURATE_RND. Its defaults tint grey green.
+ACCURATE_COLOURS = 0x4 | 0x2000 | 0x4000 | 0x40000
+_ROUNDING = Fraction(1, 2000)  # Matroska rounds times to milliseconds
+_REORDERING = 1  # seconds by which a key frame may be shown later than its index says
+
+
+class Frame(NamedTuple):
+    """One frame of a clip. `read` gives its pixels, on any thread."""
+
+    time: Fraction
+    duration: Fraction
+    read: Callable[[], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Look:
+    """How to show a video's pixels, in FFmpeg's numbers. The default is BT.709, limited range."""
+
+    pixel_aspect: Fraction = Fraction(1)
+    colorspace: int = 1
+    color_range: int = 1
+    color_primaries: int = 1
+    color_trc: int = 1
+
+
+def read_video(
+    path: PathLike, *, start: float = 0.0, end: float | None = None, skip_damaged: bool = False
+) -> Iterator[np.ndarray]:
+    """Yields the frames of a video, or the pages of a TIFF stack, as `read_image` gives them.
+
+    Args:
+        path: a local file.
+        start, end: in seconds. Frames from `start` up to, but without, `end` are read.
+        skip_damaged: where a video is cut off or damaged, warn and go on with the frames that can
+            be decoded. Otherwise that is a `FileFormatError`, after the frames before it.
+    """
+    yield from map(to_floats, read_video_pixels(as_path(path), start, end, skip_damaged))
+
+
+def read_video_pixels(
+    path: Path, start: float = 0.0, end: float | None = None, skip_damaged: bool = False
+) -> Iterator[np.ndarray]:
+    """`read_video`, with the bits and channels that the file has."""
+    if path.suffix.lower() in TIFF_EXTENSIONS:
+        refuse_times(path, start, end)
+        stack = Stack(path)
+        if stack.count == 1:
+            stack.only_page()  # which says so if the other pages are lost
+            raise FileFormatError(f"{path}: a still image, not a video")
+        yield from stack.pages()
+    else:
+        video = Video(path, start, end, skip_damaged)
+        yield from ahead(lambda frame: frame.read(), video.frames())
+
+
+def refuse_times(path: Path, start: float, end: float | None) -> None:
+    if start or end is not None:
+        raise ValueError(f"a start and an end are for a video, but {path} has no times")
+
+
+class Video:
+    """The part of a video file from `start` to `end`.
+
+    Attributes:
+        rate: the average number of frames a second.
+        seconds, count: the part's length and its frames as the header suggests them, or 0.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        start: float = 0.0,
+        end: float | None = None,
+        skip_damaged: bool = False,
+        max_pixels: int = MAX_PIXELS,
+    ) -> None:
+        self.path, self.start, self.skip_damaged = path, start, skip_damaged
+        self.end = math.inf if end is None else end
+        if not 0 <= start < self.end:
+            raise ValueError(f"start must be at least 0 and before end, got {start} and {end}")
+        self._max_pixels = max_pixels
+        with open_container(path) as container:
+            stream = self._stream(container)
+            self.rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
+            self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
+            whole = (stream.duration or 0) * stream.time_base or (container.duration or 0) / 10**6
+        self.seconds = max(0.0, float(min(whole, self.end)) - start)
+        self.count = round(self.seconds * self.rate)
+
+    @functools.cached_property
+    def look(self) -> Look:
+        """That of the upright frames. Only a decoded frame tells it."""
+        frame = next(frame for _, frame in self._decode(0) if frame is not None)
+        aspect = 1 / self._pixel_aspect if _turn(frame).transpose else self._pixel_aspect
+        if frame.format.is_rgb or len(frame.format.components) < 3:
+            return Look(aspect)
+        tags = frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc
+        return Look(aspect, *tags)
+
+    def frames(self, later: float = 0.0) -> Iterator[Frame]:
+        """The part's frames, without those of its first `later` seconds."""
+        start = self.start + later
+        previous, reached = None, Fraction(0)
+        lost_at: float | None = None
+        for time, frame in self._decode(start):
+            if lost_at is None and (frame is None or frame.is_corrupt):
+                lost_at = max(float(reached), start)
+            if frame is None:
+                continue
+            if time is None or (previous is not None and time <= previous):
+                time = reached
+            duration = frame.duration * frame.time_base if frame.duration else 1 / self.rate
+            previous, reached = time, time + duration
+            if start and time + _ROUNDING < start:
+                if frame.key_frame and not frame.is_corrupt:
+                    lost_at = None  # nothing after it depends on what was lost
+                continue
+            if lost_at is not None and lost_at < self.end:
+                self.report_damage(lost_at)
+            lost_at = None
+            if time + _ROUNDING >= self.end:
+                return
+            check_size(self.path, frame.height, frame.width, self._max_pixels)
+            yield Frame(time, duration, functools.partial(_pixels, frame))
+        if previous is None and not start:
+            raise FileFormatError(f"{self.path}: cut off or damaged at 0 s, with no frame to read")
+        if lost_at is not None:
+            self.report_damage(lost_at)
+
+    def report_damage(self, time: float) -> None:
+        problem = f"{self.path}: cut off or damaged at {time:.2f} s"
+        if not self.skip_damaged:
+            raise FileFormatError(f"{problem}. To go on, use --skip-damaged or skip_damaged=True")
+        warnings.warn(f"{problem}. Going on with what can be decoded", stacklevel=1)
+
+    def _stream(self, container: Any) -> Any:
+        stream = container.streams.best("video")
+        is_cover = stream and stream.disposition & pyav().stream.Disposition.attached_pic
+        if stream is None or is_cover or stream.codec_context is None:
+            raise FileFormatError(f"{self.path}: holds no video that FFmpeg can decode")
+        if stream.frames == 1 and (container.format.name == "gif" or not container.duration):
+            raise FileFormatError(f"{self.path}: a still image, not a video")
+        if stream.width:
+            check_size(self.path, stream.height, stream.width, self._max_pixels)
+        return stream
+
+    def _decode(self, start: float) -> Iterator[tuple[Fraction | None, Any]]:
+        """(time, frame) from a key frame before `start` on. The frame is None where one is lost."""
+        with open_container(self.path) as container:
+            stream = self._stream(container)
+            # With several threads, FFmpeg and PyAV leave some errors unreported.
+            stream.codec_context.thread_count = 1
+            seek(container, stream, start - _REORDERING)
+            zero = origin(container)
+            # AVI has no times of showing: its frames come out at the times of its packets in turn.
+            stamps: collections.deque[int] = collections.deque()
+            began = False  # a recording may begin between key frames, which is no damage
+            for packet in packets(container, stream):
+                if packet is not None:
+                    began |= packet.is_keyframe
+                    if container.format.name == "avi" and packet.size and began:
+                        stamps.append(packet.dts)
+                try:
+                    frames = [None] if packet is None else stream.decode(packet)
+                except pyav().FFmpegError:
+                    frames = [None] if began else []
+                for frame in frames:
+                    stamp = frame and (stamps.popleft() if stamps else frame.pts)
+                    yield None if stamp is None else stamp * stream.time_base - zero, frame
+
+
+def _pixels(frame: Any) -> np.ndarray:
+    components = frame.format.components
+    is_deep = components[0].bits > 8
+    if len(components) == 1 and not frame.format.has_palette:
+        layout = "gray16le" if is_deep else "gray"
+    elif any(component.is_alpha for component in components):
+        layout = "rgba64le" if is_deep else "rgba"
+    else:
+        layout = "rgb48le" if is_deep else "rgb24"
+    pixels = frame.to_ndarray(format=layout, interpolation=ACCURATE_COLOURS, threads=1)
+    return _turn(frame)(np.atleast_3d(pixels))
+
+
+def _turn(frame: Any) -> Turn:
+    """From the display matrix, which takes (x, y) to (a·x + c·y, b·x + d·y)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist() if matrix else (1, 0, 0, 0, 1)
+    return Turn(True, c < 0, b < 0) if abs(b) > abs(a) else Turn(False, a < 0, d < 0)

@@ -1,0 +1,185 @@
+"""Writing videos that browsers play, atomically."""
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tf_flowops._core.arguments import TensorLike, integer
+from tf_flowops._core.background import behind
+from tf_flowops._core.files import PathLike, as_path, extension
+from tf_flowops.io._containers import pyav
+from tf_flowops.io._muxer import Muxer, muxing
+from tf_flowops.io._pixels import as_pixels, to_rgb
+from tf_flowops.io._read_video import ACCURATE_COLOURS, Frame, Look
+from tf_flowops.io._sound import Sound
+
+QUALITY = 75
+
+
+class _Codec(NamedTuple):
+    name: str
+    options: dict[str, str]
+    quantisers: tuple[int, int]  # at the worst quality and at the best
+    quantiser_options: tuple[str, ...] = ("crf",)
+    keeps_pixel_aspect: bool = False
+
+
+# Without B-frames, packets are in the order of time, and every container gets the durations right.
+_H264 = _Codec("libx264", {"preset": "veryfast", "bf": "0"}, (51, 8), keeps_pixel_aspect=True)
+_VP9 = _Codec("libvpx-vp9", {"deadline": "realtime", "cpu-used": "6", "row-mt": "1"}, (63, 6))
+_MOTION_JPEG = _Codec("mjpeg", {}, (12, 1), ("qmin", "qmax"))
+_CONTAINERS = {
+    ".mp4": ("mp4", _H264, "aac"),
+    ".mov": ("mov", _H264, "aac"),
+    ".mkv": ("matroska", _H264, "aac"),
+    ".webm": ("webm", _VP9, "libopus"),
+    ".avi": ("avi", _MOTION_JPEG, "pcm_s16le"),
+}
+VIDEO_EXTENSIONS = tuple(_CONTAINERS)
+"""What `write_video` writes, in lower case and with the dot."""
+
+_JPEG_COLOURS = {"colorspace": 5, "color_range": 2}  # BT.601, full range
+_LEAST_TICKS_PER_SECOND = 30000
+
+
+def write_video(
+    path: PathLike, frames: Iterable[TensorLike], fps: float = 24.0, *, quality: int = QUALITY
+) -> None:
+    """Writes frames of one size, as `write_image` takes them, to a video, atomically.
+
+    A side with an odd length gains a pixel, as the codecs require.
+
+    Args:
+        path: an .mp4, .mov or .mkv file for H.264, .webm for VP9, or .avi for Motion JPEG.
+        frames: any iterable, which is drawn one frame at a time.
+        fps: frames a second.
+        quality: from 1, for the smallest file, to 100.
+    """
+    if not 0.01 <= fps <= 10**5:
+        raise ValueError(f"fps must be from 0.01 to 100000, got {fps}")
+    rate = Fraction(float(fps)).limit_denominator(1001)
+    # A copy, since the caller may draw the next frame in the same array.
+    copies = (as_pixels(frame, "a frame").copy() for frame in frames)
+    timed = (
+        Frame(number / rate, 1 / rate, functools.partial(np.asarray, pixels))
+        for number, pixels in enumerate(copies)
+    )
+    write_frames(as_path(path), timed, rate, Look(), quality)
+
+
+def write_frames(
+    path: Path,
+    frames: Iterable[Frame],
+    rate: Fraction,
+    look: Look,
+    quality: int = QUALITY,
+    sound: Sound | None = None,
+) -> None:
+    """Writes each frame at its own time. Other threads read, convert and encode the frames."""
+    kind, codec, sound_encoder = _CONTAINERS[extension(path, VIDEO_EXTENSIONS, "a video to write")]
+    integer("quality", quality, 1, 100)
+    with muxing(path, kind) as muxer, contextlib.ExitStack() as stack:
+        frames = iter(frames)
+        first = next(frames, None)
+        if first is None:
+            raise ValueError(f"there is no frame to write to {path}")
+        encoder = _Encoder(muxer, codec, first.read().shape[:2], rate, look, quality)
+        if sound:
+            encoder.sound = stack.enter_context(sound.added_to(muxer.container, sound_encoder))
+        with behind() as in_parallel, behind(1) as in_order:
+            for frame in itertools.chain([first], frames):
+                in_order(encoder.encode, frame, in_parallel(encoder.convert, frame))
+            in_order(encoder.finish)
+
+
+class _Encoder:
+    """The video stream of an output, with the sound's packets interleaved."""
+
+    def __init__(
+        self,
+        muxer: Muxer,
+        codec: _Codec,
+        size: tuple[int, ...],
+        rate: Fraction,
+        look: Look,
+        quality: int,
+    ) -> None:
+        self.sound: Iterator[Any] = iter(())
+        self._path, self._muxer, self._size = muxer.path, muxer, size
+        self._sound_time, self._last_tick = -math.inf, -1
+        self._durations: dict[int, int] = {}
+        rate = rate.limit_denominator(10**4)
+        # Frames at a steady rate fall on ticks exactly. AVI stores a chunk for every tick.
+        ticks = rate.numerator * math.ceil(_LEAST_TICKS_PER_SECOND / rate.numerator)
+        self._tick = 1 / rate if codec is _MOTION_JPEG else Fraction(1, ticks)
+        worst, best = codec.quantisers
+        quantiser = str(round(worst + (best - worst) * quality / 100))
+        options = codec.options | dict.fromkeys(codec.quantiser_options, quantiser)
+        self._stream = muxer.container.add_stream(codec.name, rate, options, time_base=self._tick)
+
+        context = self._stream.codec_context
+        context.thread_type = "AUTO"
+        height, width = (side + side % 2 for side in size)
+        if not codec.keeps_pixel_aspect:  # so the picture is stretched to square pixels
+            width = 2 * round(width * look.pixel_aspect / 2)
+        elif look.pixel_aspect != 1:
+            context.sample_aspect_ratio = look.pixel_aspect
+        context.height, context.width = height, width
+        self._tags = dataclasses.asdict(look) | (_JPEG_COLOURS if codec is _MOTION_JPEG else {})
+        del self._tags["pixel_aspect"]
+        for name, value in self._tags.items():
+            setattr(context, name, value)
+
+    def convert(self, frame: Frame) -> Any:
+        pixels = frame.read()
+        if pixels.shape[:2] != self._size:
+            raise ValueError(
+                f"{self._path} cannot hold frames of different sizes: got {pixels.shape[1]}x"
+                f"{pixels.shape[0]} after {self._size[1]}x{self._size[0]}"
+            )
+        pixels = to_rgb(pixels)
+        if any(side % 2 for side in self._size):
+            pixels = np.pad(pixels, [*((0, side % 2) for side in self._size), (0, 0)], "edge")
+        layout = "rgb24" if pixels.dtype == np.uint8 else "rgb48le"
+        rgb = pyav().VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
+        for name, value in self._tags.items():  # the converted frame inherits them
+            setattr(rgb, name, value)
+        size = self._stream.width, self._stream.height
+        return rgb.reformat(*size, "yuv420p", interpolation=ACCURATE_COLOURS, threads=1)
+
+    def encode(self, frame: Frame, conversion: Future[Any]) -> None:
+        converted = conversion.result()
+        self._last_tick = tick = max(round(frame.time / self._tick), self._last_tick + 1)
+        self._durations[tick] = max(round((frame.time + frame.duration) / self._tick) - tick, 1)
+        converted.pts, converted.time_base = tick, self._tick
+        self._mux(converted)
+
+    def finish(self) -> None:
+        self._mux(None)
+        self._mux_sound(math.inf)
+        self._muxer.close()
+
+    def _mux(self, converted: Any) -> None:
+        try:
+            packets = self._stream.encode(converted)
+        except pyav().FFmpegError as error:
+            size = f"{self._stream.width}x{self._stream.height}"
+            raise ValueError(f"{self._path}: cannot encode {size} pixels: {error}") from error
+        for packet in packets:
+            packet.duration = self._durations.pop(packet.pts)
+            self._mux_sound(packet.pts * self._tick)
+            self._muxer.mux(packet)
+
+    def _mux_sound(self, until: float) -> None:
+        while self._sound_time < until and (packet := next(self.sound, None)) is not None:
+            self._sound_time = packet.pts * packet.time_base
+            self._muxer.mux(packet)

@@ -1,0 +1,27 @@
+"""What the rest of the package needs beyond `io`'s public names: stored pixels, times, sound."""
+
+from tf_flowops.io._flow import write_array
+from tf_flowops.io._images import WRITABLE_EXTENSIONS, read_pixels
+from tf_flowops.io._pixels import to_8_bits, to_rgb
+from tf_flowops.io._read_video import Frame, Look, Video, read_video_pixels, refuse_times
+from tf_flowops.io._sound import Sound
+from tf_flowops.io._tiff import TIFF_EXTENSIONS, Stack
+from tf_flowops.io._write_video import QUALITY, write_frames
+
+__all__ = [
+    "QUALITY",
+    "TIFF_EXTENSIONS",
+    "WRITABLE_EXTENSIONS",
+    "Frame",
+    "Look",
+    "Sound",
+    "Stack",
+    "Video",
+    "read_pixels",
+    "read_video_pixels",
+    "refuse_times",
+    "to_8_bits",
+    "to_rgb",
+    "write_array",
+    "write_frames",
+]
