@@ -39,7 +39,7 @@ def flow_between(first, second):
 
 
 def names(folder):
-    return sorted(path.name for path in folder.iterdir())
+    return sorted(path.name for path in folder.glob("[!.]*"))
 
 
 @pytest.mark.parametrize("xla", [[], ["--xla"]])
@@ -65,16 +65,17 @@ def test_interpolate_makes_one_frame_a_folder_or_a_video(workspace):
     frames = [io.read_image(path)[None] for path in pair]
     flows = [flow_between(*paths)[None] for paths in (pair, pair[::-1])]
     expected = interpolation.interpolate(*frames, *flows, 0.25)[0]
-    assert command("interpolate", *pair, "-m", "model.keras", "-o", "a.png", "--time", 0.25) == 0
+    options = ["-m", "model.keras", "--no-cuts"]  # the frames are unrelated
+    assert command("interpolate", *pair, *options, "-o", "a.png", "--time", 0.25) == 0
     np.testing.assert_allclose(io.read_image("a.png"), expected, atol=0.005)
 
-    assert command("interpolate", "clip", "-m", "model.keras", "-o", "b", "--factor", 4) == 0
+    assert command("interpolate", "clip", *options, "-o", "b", "--factor", 4) == 0
     assert len(names(workspace / "b")) == 9
     np.testing.assert_allclose(io.read_image("b/000001.png"), expected, atol=0.005)
     np.testing.assert_array_equal(io.read_image("b/000004.png"), frames[1][0])
 
     assert command("interpolate", "clip.avi", "-m", "model.keras", "-o", "c.mp4") == 0
-    assert [frame.shape for frame in io.read_video("c.mp4")] == [(20, 24, 3)] * 5
+    assert [frame.shape for frame in io.read_video("c.mp4")] == [(20, 24, 3)] * 6
     assert cv2.VideoCapture("c.mp4").get(cv2.CAP_PROP_FPS) == 20
 
 

@@ -17,7 +17,7 @@ def noise(count, size=(32, 48)):
 
 
 def encode(path, frames, codec="libx264", *, sound=None, prepare=None, times=None, **settings):
-    """A video at 10 frames a second. `sound` names the codec of a 440 Hz tone in its second half."""
+    """A video at 10 frames a second. `sound` is the codec of a 440 Hz tone in its second half."""
     with av.open(str(path), "w") as output:
         height, width = frames[0].shape[:2]
         stream = output.add_stream(codec, 10, width=width, height=height, **settings)

@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 
 import typer
 
-from tf_flowops import io, viz
-from tf_flowops._core.files import extension
+from tf_flowops._jobs import FlowJob, open_footage
 from tf_flowops.cli import _options
-from tf_flowops.cli._clips import read_pairs
-from tf_flowops.io.internal import WRITABLE_EXTENSIONS
+from tf_flowops.cli._running import plain_warnings, progress_bar
+from tf_flowops.io.internal import QUALITY
 
 
+@plain_warnings()
 def estimate(
     source: _options.Source,
     second: _options.Second = None,
@@ -23,42 +23,50 @@ def estimate(
     ] = None,
     picture: Annotated[
         Path | None,
-        typer.Option("--picture", "-p", help="A .png or .jpg to draw in. For a clip, a folder."),
+        typer.Option(
+            "--picture", "-p", help="A .png or .jpg to draw in. For a clip, a video or a folder."
+        ),
     ] = None,
-    model: _options.Model = "default",
-    iterations: _options.Iterations = None,
+    backward: Annotated[
+        Path | None, typer.Option(help="As --output, for the flow from the second frame back.")
+    ] = None,
+    occlusion: Annotated[
+        Path | None,
+        typer.Option(help="A .png, white where the two flows disagree. For a clip, a folder."),
+    ] = None,
+    uncertainty: Annotated[
+        Path | None,
+        typer.Option(help="A .npy of the expected error in pixels. For a clip, a folder."),
+    ] = None,
     flow_format: Annotated[
         Literal["flo", "png", "pfm", "npy"], typer.Option("--format", help="Of a clip's files.")
     ] = "flo",
+    beside: Annotated[
+        bool, typer.Option("--beside", help="Show the frame to the left of its picture.")
+    ] = False,
     max_magnitude: _options.MaxMagnitude = None,
+    quality: _options.Quality = QUALITY,
+    start: _options.Start = 0.0,
+    end: _options.End = None,
+    skip_damaged: _options.SkipDamaged = False,
+    overwrite: _options.Overwrite = False,
+    model: _options.Model = "default",
+    iterations: _options.Iterations = None,
+    scale: _options.Scale = 1.0,
     xla: _options.Xla = False,
 ) -> None:
     """Estimates the flow between two images, or between the successive frames of a clip."""
-    if output is None and picture is None:
+    kinds = ("forward", "picture", "backward", "occluded", "uncertainty")
+    paths = (output, picture, backward, occlusion, uncertainty)
+    outputs = {kind: path for kind, path in zip(kinds, paths, strict=True) if path}
+    if not outputs:
         raise ValueError("there is nothing to write: give --output, --picture or both")
-
-    def targets(name: str) -> list[Path | None]:
-        if second:
-            return [output, picture]
-        return [output and output / f"{name}.{flow_format}", picture and picture / f"{name}.png"]
-
-    if second and output:
-        extension(output, io.FLOW_EXTENSIONS, "a flow file")
-    if second and picture:
-        extension(picture, WRITABLE_EXTENSIONS, "a picture")
-    for folder in () if second else filter(None, (output, picture)):
-        if folder.suffix.lower() in io.FLOW_EXTENSIONS + io.IMAGE_EXTENSIONS:
-            raise ValueError(f"{folder} names one file, which needs two images to estimate from")
-    _options.check_targets(targets("NAME"), [source, second])
-    with_pictures = filter(None, [picture, output if flow_format == "png" else None])
-    pairs = read_pairs(source, second, list(with_pictures))
-    flow_between = _options.estimator(model, iterations, xla)
-
-    for name, *frames in pairs:
-        flow = flow_between(*frames)
-        flow_path, picture_path = targets(name)
-        if flow_path:
-            io.write_flow(flow_path, flow)
-        if picture_path:
-            io.write_image(picture_path, viz.flow_to_image(flow, max_magnitude=max_magnitude))
-    print("Wrote", " and ".join(str(path) for path in (output, picture) if path))
+    if beside and not picture:
+        raise ValueError("--beside needs --picture")
+    footage = open_footage(source, second, start, end, skip_damaged)
+    job = FlowJob(footage, outputs, flow_format, max_magnitude, beside, quality, overwrite)
+    estimator = _options.estimator(model, iterations, scale, xla, pairs=footage.pairs)
+    with progress_bar(footage.pairs) as progress:
+        rim = job.run(estimator, progress)
+    written = ", ".join(map(str, dict.fromkeys(outputs.values())))
+    print(f"Wrote {written}" + (f": full colour is {rim:g} px" if rim else ""))

@@ -41,7 +41,7 @@ def evaluate(
     for pair in pairs:
         if pair.flow is None:
             raise ValueError(f"{pair.first} has no true flow to score against")
-    flow_between = _options.estimator(model, iterations, xla)
+    flow_between = _options.estimator(model, iterations, 1.0, xla, half=False)
 
     by_region: dict[str, list[Scores]] = collections.defaultdict(list)
     by_pair = []

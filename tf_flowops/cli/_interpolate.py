@@ -1,21 +1,17 @@
 """`tf-flowops interpolate`."""
 
-import itertools
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 import typer
 
-from tf_flowops import interpolation, io
-from tf_flowops.cli import _options, _video
-from tf_flowops.cli._clips import NamedPair, read_pairs
-from tf_flowops.io.internal import WRITABLE_EXTENSIONS
-
-_STILLS_PER_SECOND = 24.0
+from tf_flowops._jobs import InBetweenJob, Pace, check_targets, open_footage, write_one_frame
+from tf_flowops.cli import _options
+from tf_flowops.cli._running import plain_warnings, progress_bar
+from tf_flowops.io.internal import QUALITY, WRITABLE_EXTENSIONS
 
 
+@plain_warnings()
 def interpolate(
     source: _options.Source,
     output: Annotated[
@@ -23,7 +19,8 @@ def interpolate(
         typer.Option(
             "--output",
             "-o",
-            help="A .png or .jpg for one frame. For all frames, an .mp4, an .avi or a new folder.",
+            help="A .png or .jpg for one frame. For all frames, a folder or a video: .mp4, .mov, "
+            ".mkv, .webm or .avi.",
         ),
     ],
     second: _options.Second = None,
@@ -32,62 +29,47 @@ def interpolate(
         typer.Option(min=0, max=1, show_default="0.5", help="Of the one frame, from 0 to 1."),
     ] = None,
     factor: Annotated[
-        int, typer.Option(min=2, max=1000, help="All frames: how many times as many.")
-    ] = 2,
+        int | None,
+        typer.Option(min=2, max=1000, show_default="2", help="Make this many times the frames."),
+    ] = None,
+    to_fps: Annotated[
+        float | None,
+        typer.Option(min=0.1, max=10000, help="Or make this many for each second of the source."),
+    ] = None,
     fps: Annotated[
         float | None,
-        typer.Option(min=0.1, max=1000, help="Of a video, if not factor × the source's, or × 24."),
+        typer.Option(min=0.1, max=1000, help="Show them at this rate, as for slow motion."),
     ] = None,
+    cuts: Annotated[
+        bool, typer.Option(help="Whether to look for scene cuts, and repeat a frame across them.")
+    ] = True,
+    quality: _options.Quality = QUALITY,
+    start: _options.Start = 0.0,
+    end: _options.End = None,
+    skip_damaged: _options.SkipDamaged = False,
+    overwrite: _options.Overwrite = False,
     model: _options.Model = "default",
     iterations: _options.Iterations = None,
+    scale: _options.Scale = 1.0,
     xla: _options.Xla = False,
 ) -> None:
     """Makes the frames in between two images, or between the successive frames of a clip."""
-    suffix = output.suffix.lower()
-    one_frame = suffix in WRITABLE_EXTENSIONS
-    if one_frame and (second is None or factor != 2):
+    one_frame = output.suffix.lower() in WRITABLE_EXTENSIONS
+    if one_frame and (second is None or factor not in (None, 2) or to_fps):
         raise ValueError(f"{output} holds one frame: for more, name a video or a folder")
     if not one_frame and time is not None:
         raise ValueError(f"--time is for one frame, but {output} is not a .png or .jpg")
-    if not one_frame and suffix not in _video.CODECS:
-        if suffix[1:2].isalpha() and not output.is_dir():
-            kinds = ", ".join([*WRITABLE_EXTENSIONS, *_video.CODECS])
-            raise ValueError(f"{output} must be a folder, or end in {kinds}")
-        if output.exists() and any(output.iterdir()):
-            raise FileExistsError(f"{output} is not empty, and old frames would mix with new ones")
-    _options.check_targets([output], [source, second])
-    pairs = read_pairs(source, second, [] if suffix in _video.CODECS else [output])
-    flow_between = _options.estimator(model, iterations, xla)
-
-    if one_frame:
-        (pair,) = pairs
-        io.write_image(output, next(_between(pair, [0.5 if time is None else time], flow_between)))
-    elif suffix in _video.CODECS:
-        is_video = second is None and source.is_file()
-        rate = fps or factor * (_video.frame_rate(source) if is_video else _STILLS_PER_SECOND)
-        _video.write_video(output, _all_frames(pairs, factor, flow_between), rate)
-    else:
-        for number, frame in enumerate(_all_frames(pairs, factor, flow_between)):
-            io.write_image(output / f"{number:06d}.png", frame)
-    print(f"Wrote {output}")
-
-
-def _between(
-    pair: NamedPair, times: Iterable[float], flow_between: _options.Estimator
-) -> Iterator[np.ndarray]:
-    first, second = pair.first[None], pair.second[None]
-    flows = flow_between(first, second), flow_between(second, first)
-    for time in times:
-        yield interpolation.interpolate(first, second, *flows, time)[0].numpy()
-
-
-def _all_frames(
-    pairs: Iterable[NamedPair], factor: int, flow_between: _options.Estimator
-) -> Iterator[np.ndarray]:
-    """The given frames and the new ones. Each subfolder is a clip, and a cut gets no new frame."""
-    for _, clip in itertools.groupby(pairs, lambda pair: Path(pair.name).parent):
-        for index, pair in enumerate(clip):
-            if index == 0:
-                yield pair.first
-            yield from _between(pair, np.arange(1, factor) / factor, flow_between)
-            yield pair.second
+    if factor and to_fps:
+        raise ValueError("--factor and --to-fps both say how many frames to make: give one")
+    footage = open_footage(source, second, start, end, skip_damaged)
+    check_targets([output], footage.files)
+    pace = Pace(factor or 2, to_fps, fps)
+    job = None if one_frame else InBetweenJob(footage, output, pace, cuts, quality, overwrite)
+    estimator = _options.estimator(model, iterations, scale, xla, pairs=footage.pairs)
+    with progress_bar(footage.pairs) as progress:
+        if job:
+            met = job.run(estimator, progress)
+        else:
+            share = 0.5 if time is None else time
+            met = write_one_frame(footage, output, share, cuts, estimator, progress)
+    print(f"Wrote {output}" + (f", repeating a frame at {met} scene cut(s)" if met else ""))

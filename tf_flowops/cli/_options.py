@@ -1,50 +1,57 @@
 """Options that several commands have, and what they stand for."""
 
-import functools
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
-import tensorflow as tf
+import keras
 import typer
 
 from tf_flowops import models
-
-Estimator = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 Model = Annotated[
     str, typer.Option("--model", "-m", help="'default', a .keras file or a RAFT checkpoint.")
 ]
 Iterations = Annotated[
-    int | None, typer.Option(min=1, max=1000, help="RAFT's iterations, if not the model's own.")
+    int | None, typer.Option(min=1, max=1000, help="The model's effort, if not its own.")
 ]
-Xla = Annotated[
-    bool, typer.Option("--xla", help="Compile the model for each frame size: for long GPU jobs.")
+Scale = Annotated[
+    float, typer.Option(help="Resize the frames for the model. Results keep the frames' size.")
 ]
+Xla = Annotated[bool, typer.Option("--xla", help="Compile with XLA even for a short job.")]
 MaxMagnitude = Annotated[
     float | None,
-    typer.Option(help="The length in pixels that has full colour, if not each picture's longest."),
+    typer.Option(help="The length in pixels that has full colour, if not the longest."),
 ]
-Source = Annotated[Path, typer.Argument(help="The first image, a folder of frames, or a video.")]
+Source = Annotated[
+    Path, typer.Argument(help="The first image, a folder of frames, a TIFF stack or a video.")
+]
 Second = Annotated[Path | None, typer.Argument(help="The second image.")]
+Start = Annotated[float, typer.Option(help="Where to start in a video, in seconds.")]
+End = Annotated[float | None, typer.Option(help="Where to stop in a video, in seconds.")]
+SkipDamaged = Annotated[
+    bool, typer.Option("--skip-damaged", help="Go on where a video is cut off or damaged.")
+]
+Quality = Annotated[int, typer.Option(min=1, max=100, help="Of a written video.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace another job's results in an output folder.")
+]
 
 
-def estimator(name: str, iterations: int | None, xla: bool) -> Estimator:
-    model: Any = models.load(name)
+def load_model(name: str, iterations: int | None) -> keras.Model:
+    model = models.load(name)
     if iterations is not None:
-        if not isinstance(model, models.RAFT):
-            raise ValueError(f"--iterations is for RAFT, but {name} is a {type(model).__name__}")
+        if not hasattr(model, "iterations"):
+            raise ValueError(
+                f"--iterations is for RAFT and Cascade, but {name} is a {type(model).__name__}"
+            )
         model.iterations = iterations
-    if xla:
-        model = tf.function(model, jit_compile=True, autograph=False)
-    return functools.partial(models.estimate, model)
+    return model
 
 
-def check_targets(targets: Iterable[Path | None], sources: Iterable[Path | None]) -> None:
-    """Refuses to write over an input, or twice to one file."""
-    taken = {path.resolve(): "is also an input" for path in sources if path}
-    for target in filter(None, targets):
-        if target.resolve() in taken:
-            raise ValueError(f"{target} {taken[target.resolve()]}: choose another output")
-        taken[target.resolve()] = "would be written twice"
+def estimator(
+    name: str, iterations: int | None, scale: float, xla: bool, pairs: int = 0, **options: Any
+) -> models.Estimator:
+    """For about that many `pairs`, where that is known."""
+    if pairs == 1:
+        options["batch_size"] = 1
+    return models.Estimator(load_model(name, iterations), scale=scale, xla=xla or None, **options)

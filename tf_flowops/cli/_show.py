@@ -7,6 +7,7 @@ import numpy as np
 import typer
 
 from tf_flowops import io, metrics, viz
+from tf_flowops._jobs import check_targets
 from tf_flowops.cli import _options
 
 
@@ -23,7 +24,7 @@ def show(
 ) -> None:
     """Draws a flow file on the Middlebury colour wheel."""
     output = output or Path(f"{flow}.png")
-    _options.check_targets([output], [flow, truth])
+    check_targets([output], [flow, truth])
     vectors, valid = io.read_flow(flow)
     height, width = valid.shape
     if truth is None:
@@ -38,8 +39,12 @@ def show(
             raise ValueError(
                 f"{flow} is {width}x{height}, but {truth} is {known.shape[1]}x{known.shape[0]}"
             )
-        picture = viz.error_to_image(true, vectors, known & valid)
+        if not (known & valid).any():
+            raise ValueError(f"{flow} has no finite vector at any pixel that {truth} labels")
+        picture = viz.error_to_image(true, np.where(valid[..., None], vectors, np.nan), known)
         note = f"the mean error is {metrics.end_point_error(true, vectors, known & valid):.3f} px"
+        if missing := np.count_nonzero(known & ~valid):
+            note += f", without the {missing} labelled pixel(s) for which {flow} has no vector"
         if legend:
             picture = np.vstack([picture, viz.error_legend(width=width)])
     io.write_image(output, picture)

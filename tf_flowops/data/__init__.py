@@ -21,7 +21,7 @@ from tf_flowops.data._readers import (
 )
 
 # isort: split
-# For `jobs`.
+# For `_jobs`.
 from tf_flowops.data._folders import clips as clips
 
 __all__ = [

@@ -42,9 +42,14 @@ def origin(container: Any) -> Fraction:
     return Fraction(container.start_time or 0, 10**6)
 
 
+def can_seek(container: Any) -> bool:
+    """Only these formats have an index that makes it exact."""
+    return bool(container.format.name.startswith(("mov", "matroska")))
+
+
 def seek(container: Any, stream: Any, time: Fraction | float) -> None:
-    """Goes to a key frame before `time`, in the formats whose index makes that exact."""
-    if time > 0 and container.format.name.startswith(("mov", "matroska")):
+    """Goes to a key frame before `time`, if the container `can_seek`."""
+    if time > 0 and can_seek(container):
         container.seek(int((origin(container) + time) / stream.time_base), stream=stream)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from tf_flowops._core.background import ahead
 from tf_flowops._core.files import MAX_PIXELS, FileFormatError, PathLike, as_path, check_size
-from tf_flowops.io._containers import open_container, origin, packets, pyav, seek
+from tf_flowops.io._containers import can_seek, open_container, origin, packets, pyav, seek
 from tf_flowops.io._pixels import Turn, to_floats
 from tf_flowops.io._tiff import TIFF_EXTENSIONS, Stack
 
@@ -98,9 +98,10 @@ class Video:
         self.end = math.inf if end is None else end
         if not 0 <= start < self.end:
             raise ValueError(f"start must be at least 0 and before end, got {start} and {end}")
-        self._max_pixels = max_pixels
+        self.is_part, self._max_pixels = bool(start) or end is not None, max_pixels
         with open_container(path) as container:
             stream = self._stream(container)
+            self.can_seek = can_seek(container)
             self.rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
             self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
             whole = (stream.duration or 0) * stream.time_base or (container.duration or 0) / 10**6

@@ -2,7 +2,7 @@
 
 from tf_flowops.io._flow import write_array
 from tf_flowops.io._images import WRITABLE_EXTENSIONS, read_pixels
-from tf_flowops.io._pixels import to_8_bits, to_rgb
+from tf_flowops.io._pixels import to_8_bits, to_floats, to_rgb
 from tf_flowops.io._read_video import Frame, Look, Video, read_video_pixels, refuse_times
 from tf_flowops.io._sound import Sound
 from tf_flowops.io._tiff import TIFF_EXTENSIONS, Stack
@@ -21,6 +21,7 @@ __all__ = [
     "read_video_pixels",
     "refuse_times",
     "to_8_bits",
+    "to_floats",
     "to_rgb",
     "write_array",
     "write_frames",

@@ -1,0 +1,17 @@
+"""The work of `estimate` and `interpolate`: from files, through an estimator, to files."""
+
+from tf_flowops._jobs.flow import FlowJob
+from tf_flowops._jobs.footage import Footage, open_footage
+from tf_flowops._jobs.in_between import InBetweenJob, write_one_frame
+from tf_flowops._jobs.outputs import check_targets
+from tf_flowops._jobs.timeline import Pace
+
+__all__ = [
+    "FlowJob",
+    "Footage",
+    "InBetweenJob",
+    "Pace",
+    "check_targets",
+    "open_footage",
+    "write_one_frame",
+]
