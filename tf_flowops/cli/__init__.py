@@ -8,6 +8,7 @@ import typer
 from tf_flowops.cli._demo import demo
 from tf_flowops.cli._estimate import estimate
 from tf_flowops.cli._evaluate import evaluate
+from tf_flowops.cli._export import export
 from tf_flowops.cli._interpolate import interpolate
 from tf_flowops.cli._show import show
 from tf_flowops.cli._train import train
@@ -23,6 +24,7 @@ app.command()(evaluate)
 app.command()(show)
 app.command()(interpolate)
 app.command()(train)
+app.command()(export)
 app.command()(demo)
 app.command()(info)
 app.command()(build)

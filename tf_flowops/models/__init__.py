@@ -8,7 +8,8 @@ from tf_flowops.models.flownet import FlowNetC, PWCNet
 from tf_flowops.models.raft import RAFT
 
 # isort: split
-# For `pruning` and the top level.
+# For `cli`, `pruning` and the top level.
+from tf_flowops.models._convert import export_checked as export_checked
 from tf_flowops.models._export import export_portable as export_portable
 from tf_flowops.models._pruned_layers import places as places
 

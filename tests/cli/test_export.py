@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.cli.test_commands import command
+from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.training import tiny
+from tf_flowops import models
+from tf_flowops.models import _convert
+
+pytestmark = pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
+FRAMES = dict(zip(("first", "second"), shifted_pairs(20, 24)[0], strict=True))
+
+
+@pytest.fixture(autouse=True)
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tiny.Tiny().save("tiny.keras")
+
+
+def run_export(path):
+    if path.endswith(".onnx"):
+        session = pytest.importorskip("onnxruntime").InferenceSession(path)
+        names = [output.name for output in session.get_outputs()]
+        return dict(zip(names, session.run(names, FRAMES), strict=True))
+    if path.endswith(".tflite"):
+        return tf.lite.Interpreter(path).get_signature_runner()(**FRAMES)
+    return tf.saved_model.load(path).serve(list(FRAMES.values()))
+
+
+@pytest.mark.parametrize("line", ["saved", "a.tflite --size 20 24"])
+def test_an_export_gives_the_models_flow(line):
+    path = line.split()[0]
+    for _ in range(2):  # the second replaces the first
+        tiny.Tiny().save("tiny.keras")
+        assert command("export", "-m", "tiny.keras", "-o", *line.split()) == 0
+    expected = models.load("tiny.keras")(list(FRAMES.values()))
+    np.testing.assert_allclose(run_export(path)["flow"], expected, atol=1e-4)
+    assert sorted(map(str, Path().iterdir())) == [path, "tiny.keras"]
+
+
+def test_cascade_runs_in_onnx_with_its_uncertainty():
+    pytest.importorskip("tf2onnx")
+    (model := models.Cascade(iterations=1)).save("a.keras")
+    assert (
+        command("export", "-m", "a.keras", "-o", "a.onnx", "--size", 20, 24, "--uncertainty") == 0
+    )
+    expected = model(list(FRAMES.values()), uncertainty=True)
+    found = run_export("a.onnx")
+    for name, array in zip(("flow", "uncertainty"), expected, strict=True):
+        np.testing.assert_allclose(found[name], array, atol=1e-3)
+
+
+def test_an_export_that_differs_is_not_written(monkeypatch):
+    export = _convert.export_portable
+    other = _convert._Named(tiny.Tiny(), False)
+    monkeypatch.setattr(_convert, "export_portable", lambda _, *rest: export(other, *rest))
+    assert "would differ from the model" in command("export", "-m", "tiny.keras", "-o", "saved")
+    assert list(Path().iterdir()) == [Path("tiny.keras")]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("a.onnx", "give --size"),
+        ("a.tflite --size 0 8", "outside the limits"),
+        ("a.pb", "must be a folder, or end in"),
+        ("tiny.keras", "must be a folder"),
+        (".", "holds tiny.keras"),
+        ("saved --uncertainty", "gives no uncertainty"),
+    ],
+)
+def test_a_mistake_is_refused(line, message):
+    assert message in command("export", "-m", "tiny.keras", "-o", *line.split())
+    assert list(Path().iterdir()) == [Path("tiny.keras")]
