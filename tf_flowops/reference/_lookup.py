@@ -48,6 +48,9 @@ class CorrelationPyramid:
             if level:
                 pool_y, pool_x = self._pool
                 height, width = height // pool_y, width // pool_x
+                if _is_empty(height, width):
+                    pyramid.append((tf.zeros([1], first.dtype), 0, 0))
+                    continue
                 whole_blocks = volume[:, : height * pool_y, : width * pool_x]
                 blocks = tf.reshape(whole_blocks, [pixels, height, pool_y, width, pool_x])
                 volume = tf.reduce_mean(blocks, (2, 4))
@@ -101,6 +104,9 @@ class WindowPyramid(CorrelationPyramid):
             if level:
                 pool_y, pool_x = self._pool
                 height, width = height // pool_y, width // pool_x
+                if _is_empty(height, width):
+                    pyramid.append((tf.zeros([1, channels], first.dtype), 0, 0))
+                    continue
                 blocks = second[:, : height * pool_y, : width * pool_x]
                 blocks = tf.reshape(blocks, [batch * height, pool_y, width, pool_x, channels])
                 second = tf.reshape(
@@ -115,3 +121,8 @@ class WindowPyramid(CorrelationPyramid):
         columns = tf.unstack(self._items * area + in_map, axis=1)
         costs = [tf.reduce_sum(self._first * tf.gather(values, cells), -1) for cells in columns]
         return tf.stack(costs, 1)
+
+
+def _is_empty(*extents: Any) -> bool:
+    """Such a level is not pooled, since ONNX's Reshape reads a 0 as "keep this axis"."""
+    return any(isinstance(extent, int) and not extent for extent in extents)
