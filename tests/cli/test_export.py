@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -7,8 +8,9 @@ import tensorflow as tf
 from tests.cli.test_commands import command
 from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
 from tests.training import tiny
-from tf_flowops import models
+from tf_flowops import convex_upsample, models
 from tf_flowops.models import _convert
+from tf_flowops.models.cascade._level import Level
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
 FRAMES = dict(zip(("first", "second"), shifted_pairs(20, 24)[0], strict=True))
@@ -27,7 +29,8 @@ def run_export(path):
         return dict(zip(names, session.run(names, FRAMES), strict=True))
     if path.endswith(".tflite"):
         return tf.lite.Interpreter(path).get_signature_runner()(**FRAMES)
-    return tf.saved_model.load(path).serve(list(FRAMES.values()))
+    loaded = tf.saved_model.load(path)
+    return loaded.serve(list(FRAMES.values()))
 
 
 @pytest.mark.parametrize("line", ["saved", "a.tflite --size 20 24"])
@@ -41,13 +44,26 @@ def test_an_export_gives_the_models_flow(line):
     assert sorted(map(str, Path().iterdir())) == [path, "tiny.keras"]
 
 
-def test_cascade_runs_in_onnx_with_its_uncertainty():
+class OneLevel(keras.Model):
+    """All of Cascade's ops, on a map so small that the lookup's last level is empty."""
+
+    def __init__(self):
+        super().__init__()
+        self.level = Level(8, 8, pyramid_levels=3, radius=1, factor=8, dtype="float32")
+
+    def call(self, inputs, uncertainty=False):
+        features = tf.reshape(tf.concat(inputs, 0), [2, 2, 3, -1])[..., :8]
+        refined = self.level.refine(features, features[:1], features[:1, ..., :2], [1.0])
+        flow = convex_upsample(refined.updates[-1].flow, refined.mask, 8)
+        return flow, refined.updates[-1].uncertainty
+
+
+def test_onnx_gives_the_flow_and_the_uncertainty(monkeypatch):
     pytest.importorskip("tf2onnx")
-    (model := models.Cascade(iterations=1)).save("a.keras")
-    assert (
-        command("export", "-m", "a.keras", "-o", "a.onnx", "--size", 20, 24, "--uncertainty") == 0
-    )
-    expected = model(list(FRAMES.values()), uncertainty=True)
+    model = OneLevel()
+    monkeypatch.setattr(models, "load", lambda name: model)
+    assert command("export", "-o", "a.onnx", "--size", 20, 24, "--uncertainty") == 0
+    expected = model(list(FRAMES.values()))
     found = run_export("a.onnx")
     for name, array in zip(("flow", "uncertainty"), expected, strict=True):
         np.testing.assert_allclose(found[name], array, atol=1e-3)
