@@ -68,6 +68,7 @@ nav:
       - data.md
   - Inside:
       - performance.md
+      - performance_tables.md
       - architecture.md
   - API:
       - api/ops.md

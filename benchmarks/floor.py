@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.timing import time_on_cpu
+from benchmarks.method import medians_in_turns
 
 H100_BYTES_PER_MS, H100_OPERATIONS_PER_MS = 3.01e9, 67e9
 
@@ -21,11 +21,11 @@ def floor_on_cpu(moved_bytes: int, operations: float) -> float:
     cores = len(os.sched_getaffinity(0))
     sources, targets = np.ones((2, cores, moved_bytes // (2 * cores)), np.uint8)
     with ThreadPoolExecutor(cores) as pool:
-        [copy] = time_on_cpu([(lambda: list(pool.map(np.copyto, targets, sources)), [])], 0.1)
-    return max(copy.milliseconds, operations / _cpu_operations_per_ms())
+        [copy] = medians_in_turns([(lambda: list(pool.map(np.copyto, targets, sources)), [])], 0.05)
+    return max(copy, operations / _cpu_operations_per_ms())
 
 
 @functools.cache
 def _cpu_operations_per_ms(side: int = 2048) -> float:
     matrix = tf.random.normal([side, side])
-    return 2 * side**3 / time_on_cpu([(tf.matmul, [matrix, matrix])])[0].milliseconds
+    return 2 * side**3 / medians_in_turns([(tf.matmul, [matrix, matrix])], 1)[0]

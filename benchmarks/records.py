@@ -11,6 +11,8 @@ from typing import Annotated, Any
 
 import typer
 
+RESULTS = Path(__file__).with_name("results")
+
 Output = Annotated[
     Path | None, typer.Option(help="Append the results to this file, for benchmarks.report.")
 ]
@@ -18,15 +20,23 @@ Output = Annotated[
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    table: str  # such as "jobs", "float32" or "scaling"
+    table: str  # such as "jobs", "float32" or "training step"
     name: str  # of the row, which a later record of the same table and device replaces
     device: str  # "GPU" or "CPU"
     machine: str
     measured: str  # a date, or a release
     figures: dict[str, Any]
 
+    @property
+    def age(self) -> str:
+        """What a table adds to a row that was last measured in an earlier release."""
+        return "" if "-" in self.measured else f" (in {self.measured})"
+
     def as_json(self) -> str:
-        return json.dumps(dataclasses.asdict(self), ensure_ascii=False)
+        """Figures keep four digits, which is more than repeats."""
+        exact = json.dumps(dataclasses.asdict(self))
+        rounded = json.loads(exact, parse_float=lambda text: float(f"{float(text):.4g}"))
+        return json.dumps(rounded, ensure_ascii=False)
 
 
 def machine(gpu: bool) -> str:

@@ -19,12 +19,12 @@ class Row:
     case: str
     inputs: Callable[[], list[tf.Tensor]]
     function: Function
-    baselines: dict[str, Function]  # each is timed as a graph and under XLA
+    baselines: dict[str, Function]  # in plain TensorFlow
     features: Sequence[int] = (0,)  # the inputs that follow --dtype
     watched: Sequence[int] | None = None  # the inputs that get gradients, if not all
     operations: float = 0  # of the forward pass, where arithmetic may set the floor
     linear: bool = False  # so that its backward pass need not read the inputs
-    large: bool = False  # its baselines need the GPU's memory to themselves
+    large: bool = False  # its baselines need much of the GPU's memory
 
     @property
     def name(self) -> str:

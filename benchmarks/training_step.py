@@ -10,9 +10,10 @@ from typing import Annotated, Any
 import tensorflow as tf
 import typer
 
+from benchmarks import records, table
 from benchmarks.row import smooth_flow
 from benchmarks.timing import time_on_gpu
-from tf_flowops import backward_warp, models, training
+from tf_flowops import backward_warp, models, training, tune_xla
 
 # The network, and the batch and crop with which its paper starts to train.
 CASES: dict[str, tuple[Callable[..., models.FlowModel], int, tuple[int, int]]] = {
@@ -50,9 +51,11 @@ def main(
     batch_size: Annotated[int | None, typer.Option(help="If not the paper's.")] = None,
     steps: Annotated[int, typer.Option(min=1, help="How many to average.")] = 20,
     kernels: Annotated[int, typer.Option(help="List this many of the slowest GPU kernels.")] = 0,
+    output: records.Output = None,
 ) -> None:
     """Forward pass, loss, gradients, clipping and AdamW, on one batch that stays on the device."""
     gpu = bool(tf.config.list_physical_devices("GPU"))
+    tune_xla()
     recipe = training.Recipe(precision=precision, xla=xla)
     rows = []
     with ThreadPoolExecutor() as pool:  # compiling takes far longer than timing
@@ -63,19 +66,20 @@ def main(
                     model = recipe.compiled(network(reference_ops=ops == "reference"))
                     rows.append((name, ops, data, pool.submit(compiled_step, model, data, xla)))
 
-    header = ["network", "batch", "ops", "ms per step"] + ["GPU ms", "peak MB"] * gpu
-    print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|")
-    notes = []
+    made, notes = [], []
     for name, ops, data, future in rows:
-        step, shape = future.result(), "×".join(map(str, data[2].shape))
-        cells = [name, shape, ops, f"{wall_milliseconds(step, data, steps):.1f}"]
+        step = future.result()
+        figures: dict[str, Any] = {"batch": "×".join(map(str, data[2].shape))}
+        figures["ms"] = wall_milliseconds(step, data, steps)
         if gpu:
             timing = time_on_gpu(step, [data])
-            cells += [f"{timing.milliseconds:.1f}", f"{timing.peak_megabytes:.0f}"]
+            figures |= {"GPU ms": timing.milliseconds, "peak MB": timing.peak_megabytes}
             slowest = sorted(timing.kernels.items(), key=lambda item: -item[1])[:kernels]
             notes += [f"{name}, {ops}: {ms:.2f} ms {kernel[:140]}" for kernel, ms in slowest]
-        print("|", " | ".join(cells), "|", flush=True)
-    print("", *notes, sep="\n")
+        row = f"{name}, {'our' if ops == 'ours' else ops} ops"
+        made.append(records.record(output, "training step", row, gpu, **figures))
+    table.show(table.simple(made, "network"))
+    print(*notes, sep="\n")
 
 
 if __name__ == "__main__":

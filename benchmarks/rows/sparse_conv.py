@@ -55,8 +55,8 @@ def function_row(name: str, shape: Shape, percent: int, size: int = 3, **options
     )
 
 
-def layer_row(shape: Shape, percent: int, itself: bool = False) -> Row:
-    """The "auto" layer beside Conv2D, or beside `itself` to time it under XLA too."""
+def layer_row(shape: Shape, percent: int) -> Row:
+    """The layer, which chooses its own way, beside Conv2D."""
 
     @functools.cache
     def layers(dtype: tf.DType) -> list[Callable[..., tf.Tensor]]:
@@ -66,14 +66,14 @@ def layer_row(shape: Shape, percent: int, itself: bool = False) -> Row:
         dense = keras.layers.Conv2D(shape[3], 3, **options)
         pruned.build(shape)
         dense.build(shape)
-        return [pruned, pruned if itself else dense]
+        return [pruned, dense]
 
     return Row(
         "SparseConv2D",
-        case("auto beside itself" if itself else "auto beside Conv2D", shape, percent),
+        case("the layer", shape, percent),
         lambda: [tf.random.normal(shape)],
         lambda image: layers(image.dtype)[0](image),
-        {"auto" if itself else "Conv2D": lambda image: layers(image.dtype)[1](image)},
+        {"Conv2D": lambda image: layers(image.dtype)[1](image)},
         operations=operations(shape, percent),
         linear=True,
     )
@@ -88,6 +88,5 @@ def rows(gpu: bool) -> Iterator[Row]:
     yield function_row("odd", (1, 47, 155, 67), 90)
     yield function_row("1x1", large, 90, size=1)
     yield function_row("stride 2", large, 90, strides=2)
-    for shape in (SMALL, LARGE):
-        yield layer_row(shape, 90)
-        yield layer_row(shape, 90, itself=True) if gpu else layer_row(shape, 50)
+    if not gpu:  # where the layer runs the dense convolution itself
+        yield from (layer_row(shape, percent) for shape in (SMALL, LARGE) for percent in (90, 50))

@@ -1,0 +1,28 @@
+import pytest
+import tensorflow as tf
+
+from benchmarks import floor, main_rows, table
+from benchmarks.row import Row, twins
+from benchmarks.trial import Settings, Trial, all_rows
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_rows_have_names_of_their_own_and_the_short_table_finds_each(gpu):
+    names = [row.name for row in all_rows(Settings(gpu))]
+    assert len(set(names)) == len(names)
+    labels = [label for label in map(main_rows.label, names) if label]
+    assert sorted(labels) == sorted(set(main_rows.MAIN_ROWS.values()))
+
+
+def test_separate_peers_name_rows_that_exist():
+    names = {row.name for row in all_rows(Settings(gpu=True))}
+    assert set(table.measured_separately()["rows"]) <= names
+
+
+def test_a_row_is_timed_beside_its_baselines(device, monkeypatch):
+    monkeypatch.setattr(floor, "_cpu_operations_per_ms", lambda: 1e8)
+    settings = Settings(device == "gpu", every_graph=True)
+    row = Row("downsample", "", lambda: [tf.ones([1, 8, 8, 3])], *twins("downsample", scale=2))
+    result = Trial(row, settings).time()
+    assert set(result.timings) == {"ours", "ours, XLA", "reference, graph", "reference, XLA"}
+    assert all(timing.milliseconds > 0 for both in result.timings.values() for timing in both)
