@@ -47,6 +47,8 @@ extern "C" void flowops_watch_kernels(const char* forced) {
   watch.active = true;
 }
 
+extern "C" int flowops_is_forced(const char* name) { return IsForced(name); }
+
 // Ends the watch, and gives the names of the kernels that ran, a line each.
 extern "C" const char* flowops_chosen_kernels() {
   static std::string lines;

@@ -3,6 +3,7 @@
 // near 2^-21.
 #pragma once
 
+#include "core/tf32.h"
 #include "cuda/portable_mma.h"
 
 namespace flowops {
@@ -10,12 +11,11 @@ namespace flowops {
 // A lane's N words of an operand. Halves have no low part.
 template <class T, int N>
 struct SplitWords {
-  // `rounds` turns Mma's truncation of the high part into rounding.
   __device__ __forceinline__ void Set(int i, uint32_t word, bool rounds = false) {
-    constexpr uint32_t kKeptBits = 0xffffe000, kHalfOfLastBit = 0x1000;
-    high[i] = kSplitsFloats<T> && rounds ? word + kHalfOfLastBit : word;
+    high[i] = word;
     if constexpr (kSplitsFloats<T>) {
-      low[i] = __float_as_uint(__uint_as_float(word) - __uint_as_float(high[i] & kKeptBits));
+      const Tf32Parts parts = SplitForTf32(word, rounds);
+      high[i] = parts.high, low[i] = parts.low;
     }
   }
 
@@ -47,7 +47,7 @@ __device__ __forceinline__ void AddProducts(float (*sums)[N][4], const SplitWord
       const int m = i / N, n = i % N;
       if (!kIsSplit && term < 2) continue;
       PortableMma<T>(kIsSplit ? products[m][n] : sums[m][n], term == 0 ? a[m][k].low : a[m][k].high,
-             term == 1 ? b[n][k].low : b[n][k].high);
+                     term == 1 ? b[n][k].low : b[n][k].high);
     }
   }
 #pragma unroll

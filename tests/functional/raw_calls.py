@@ -123,6 +123,16 @@ def correlation_lookup(dice, _):
     return shapes, {"radius": dice.pair(0, 4)}
 
 
+def volume_factor(dice, _):
+    return {"packed": correlation_lookup(dice, _)[0]["second"]}, {}
+
+
+def volume_lookup(dice, _):
+    shapes, options = correlation_lookup(dice, _)
+    sides = [-(-[*shapes[name], 0, 0][2] // 8) * 8 for name in ("first", "second")]
+    return shapes | {"volume": [shapes["coords"][0], *sides]}, options
+
+
 def prroi_pool(dice, _):
     scale = float(dice.choice(ODD_FLOATS)) if dice.slips() else dice.choice([0.25, 1.0, 3.0])
     shapes = {"features": dice.image(), "rois": [dice.size(), 5]}
@@ -172,6 +182,8 @@ RECIPES = {
     "SparseConv2D": sparse_conv,
     "SparseKernelToDense": sparse_kernel,
     "SparseKernelValues": sparse_kernel,
+    "VolumeFactor": volume_factor,
+    "VolumeLookup": volume_lookup,
     "Warp": warp,
     "WarpLabels": warp,
 }
@@ -184,6 +196,9 @@ def schema(op):
 def invoke(op, tensors, options):
     """The op's outputs. It is given those of `tensors` and `options` that it takes."""
     given = {**tensors, **options}
+    given |= {
+        part.name: [given[part.name]] * 2 for part in schema(op).input_arg if part.number_attr
+    }
     names = [part.name for part in (*schema(op).input_arg, *schema(op).attr)]
     outputs = getattr(raw_ops, f"FlowOps{op}")(**{n: given[n] for n in names if n in given})
     return list(tf.nest.flatten(outputs))
@@ -253,7 +268,7 @@ def fits(shape):
 
 def draw(op, dice):
     """A call, or None if it would be slow."""
-    forward = op.removesuffix("Grad")
+    forward = op.removesuffix("Grad").replace("Merged", "Correlation")
     options = {}
     for attribute in (*schema(forward).attr, *schema(op).attr):
         if attribute.type == "bool":

@@ -21,7 +21,7 @@ from tests.support.harness import (
     vectors,
     with_and_without_xla,
 )
-from tf_flowops import layers, reference
+from tf_flowops import _native, layers, reference
 
 
 def lookup(first, second, coords, **options):
@@ -221,3 +221,75 @@ def test_lookup_layer_refuses_what_is_not_a_pyramid(device):
     shallow, deep = (layers.CorrelationPyramid(levels)([first, second]) for levels in (1, 2))
     with pytest.raises(tf.errors.InvalidArgumentError, match="the pyramid must have shape"):
         layers.CorrelationLookup()([[*shallow[:2], deep[2]], coords])
+
+
+def reading_often(pyramid_class, first, second, *coords, **options):
+    return tf.concat(list(map(pyramid_class(first, second, **options), coords)), -1)
+
+
+def many_reads(*shape, reads=3, spread=1.0, **options):
+    moves = [normal(*shape[:3], 2, seed=seed, scale=spread) for seed in range(reads - 1)]
+    first, second, hostile = with_hostile_coords(*shape)
+    return case(first, second, hostile, *(grid(*shape[:3]) + move for move in moves), **options)
+
+
+class ManyReads:
+    """The harness's comparison, for one pyramid that a graph reads several times."""
+
+    function = partial(reading_often, flowops.CorrelationPyramid)
+    reference = partial(reading_often, reference.CorrelationPyramid)
+    features, _expected = (0, 1), {}
+    bind, typed, expected, check = OpSuite.bind, OpSuite.typed, OpSuite.expected, OpSuite.check
+
+    def op_types(self, example, kernel, dtype="float32", xla=False):
+        """Checks the results, and lists the ops of the graph that gave them."""
+        types = []
+
+        def traced(run, inputs):
+            function = trace(run, inputs, xla=xla).get_concrete_function()
+            types.extend(op.type for op in function.graph.get_operations())
+            return function
+
+        with _native.watch_kernels(force=kernel):
+            self.check(example, dtype, traced)
+        return types
+
+
+MANY_READS = (
+    many_reads(2, 5, 7, 3, levels=4, radius=1),
+    many_reads(1, 11, 19, 40, spread=5, levels=2),
+    many_reads(1, 3, 9, 290, levels=2, radius=(0, 4), pool=(1, 2)),
+    many_reads(1, 4, 4, 2, reads=18, levels=1, radius=(6, 2)),
+)
+
+
+@pytest.mark.parametrize("example", MANY_READS)
+def test_a_graph_merges_the_gradients_of_many_reads(device, example):
+    types = ManyReads().op_types(example, "lookup/merged_reads")
+    assert types.count("FlowOpsMergedLookupGrad") == 1
+
+
+@pytest.mark.parametrize("determinism", [False, True], ids=["default", "deterministic"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_merged_gradients_in_each_type(request, device, dtype, determinism):
+    if determinism:
+        request.getfixturevalue("op_determinism")
+    types = ManyReads().op_types(MANY_READS[0], "lookup/merged_reads", dtype, dtype == "bfloat16")
+    assert "FlowOpsMergedLookupGrad" in types
+
+
+@pytest.mark.parametrize("example", MANY_READS[:3])
+def test_the_reads_of_a_graph_share_one_volume(device, example):
+    types = ManyReads().op_types(example, "lookup/volume", xla=example is MANY_READS[0])
+    assert types.count("FlowOpsVolumeFactor") == 2 and "FlowOpsCorrelationLookup" not in types
+
+
+@pytest.mark.parametrize("watched", [0, 1])
+@pytest.mark.parametrize("kernel", ["lookup/merged_reads", "lookup/volume"])
+def test_one_maps_gradient_from_outside_the_graph(device, kernel, watched):
+    suite, example = ManyReads(), MANY_READS[0]
+    incoming, want = suite.expected(example)
+    with _native.watch_kernels(force=kernel):
+        function = trace(suite.bind(example), suite.typed(example))
+        got = differentiate(function, example.inputs, incoming, [watched])
+    assert_all_close(got, [want[0], want[1 + watched]])

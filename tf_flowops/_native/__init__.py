@@ -122,6 +122,11 @@ def watch_kernels(force: str = "") -> Iterator[list[str]]:
         chosen += _symbols.flowops_chosen_kernels().decode().splitlines()
 
 
+def is_forced(kernel: str) -> bool:
+    """For a kernel that is chosen while a graph is traced."""
+    return bool(_symbols.flowops_is_forced(kernel.encode()))
+
+
 def supports_jit() -> bool:
     """Whether XLA can compile our ops for the device that Keras will pick."""
     return bool(cuda_architectures) or not tf.config.get_visible_devices("GPU")

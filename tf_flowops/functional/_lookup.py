@@ -10,6 +10,8 @@ from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.gradients import Gradients, keep_wanted, wanted
 from tf_flowops._core.lookup_options import checked_levels, checked_pool, checked_radius
 from tf_flowops._native import raw_ops
+from tf_flowops.functional._lookup_merging import merged
+from tf_flowops.functional._lookup_volume import shared_volume
 
 
 class CorrelationPyramid:
@@ -67,23 +69,26 @@ def build_pyramid(
 
 
 def look_up(pyramid: Sequence[tf.Tensor], coords: TensorLike, radius: Spatial) -> tf.Tensor:
-    return raw_ops.flow_ops_correlation_lookup(
-        *pyramid, coordinates("coords", coords, coords), radius=checked_radius(radius)
-    )
+    coords, radius = coordinates("coords", coords, coords), checked_radius(radius)
+    first, second, layout = pyramid
+    if (volume := shared_volume(first, second, layout, radius)) is not None:
+        return raw_ops.flow_ops_volume_lookup(*pyramid, coords, volume, radius=radius)
+    return raw_ops.flow_ops_correlation_lookup(*pyramid, coords, radius=radius)
 
 
 @ops.RegisterGradient("FlowOpsPyramid")
 def _pyramid_gradient(op: tf.Operation, gradient: tf.Tensor, _: tf.Tensor) -> Gradients:
-    return [raw_ops.flow_ops_pyramid_grad(gradient, op.outputs[1]), None]
+    return [raw_ops.flow_ops_pyramid_grad(merged(gradient), op.outputs[1]), None]
 
 
 @ops.RegisterGradient("FlowOpsCorrelationLookup")
+@ops.RegisterGradient("FlowOpsVolumeLookup")
 def _lookup_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     def run(first: bool, second: bool, coords: bool) -> Gradients:
         if not (first or second or coords):
             return [None] * 3
         gradients = raw_ops.flow_ops_correlation_lookup_grad(
-            *op.inputs,
+            *op.inputs[:4],
             gradient,
             radius=op.get_attr("radius"),
             want_first=first,
@@ -92,6 +97,7 @@ def _lookup_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
         )
         return keep_wanted(gradients, [first, second, coords])
 
-    first, second, _, coords = wanted(op)
+    first, second, _, coords, *volume = wanted(op)
     # Apart, so that a graph can prune the coordinates' gradient where it proves unused.
-    return [*run(first, second, False)[:2], None, run(False, False, coords)[2]]
+    of_maps, of_coords = run(first, second, False)[:2], run(False, False, coords)[2]
+    return [*of_maps, None, of_coords, *(None for _ in volume)]

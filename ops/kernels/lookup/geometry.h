@@ -34,7 +34,7 @@ struct alignas(16) PixelBox {
   int top, left, bottom, right;
 };
 
-struct LookupWindow {
+struct alignas(16) LookupWindow {
   int top, left;
   float fraction_y, fraction_x;
 };

@@ -37,11 +37,12 @@ struct CorrelationLookup : Description {
 
 // (the same, gradient of the costs) -> gradients of both packed tensors and of the coordinates
 struct CorrelationLookupGrad : CorrelationLookup {
+  CorrelationLookupGrad(const CorrelationLookup& lookup, bool first, bool second, bool coords)
+      : CorrelationLookup(lookup), want_first(first), want_second(second), want_coords(coords) {}
+
   CorrelationLookupGrad(const Attributes& attributes, const Shapes& inputs)
-      : CorrelationLookup(attributes, inputs),
-        want_first(attributes.Bool("want_first")),
-        want_second(attributes.Bool("want_second")),
-        want_coords(attributes.Bool("want_coords")) {
+      : CorrelationLookupGrad({attributes, inputs}, attributes.Bool("want_first"),
+                              attributes.Bool("want_second"), attributes.Bool("want_coords")) {
     Match("gradient", inputs[4], "[N, H, W, costs]", costs);
   }
 

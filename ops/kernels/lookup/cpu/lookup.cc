@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "kernels/lookup/cpu/quads.h"
+#include "kernels/lookup/merged.h"
+#include "kernels/lookup/volume.h"
 
 namespace flowops {
 namespace FLOWOPS_TARGET {
@@ -422,6 +424,42 @@ void RunCpu<kTarget>(const CorrelationLookupGrad& op, const CpuCall& call) {
     ForEachProduct(g, call, order.data(),
                    [&](Tile& tile) { tile.AddCoordsGradient(gradient, out); });
   }
+}
+
+// Only a GPU gains by the next three ops. These kernels run a graph that was traced for one.
+
+template <>
+void RunCpu<kTarget>(const MergedLookupGrad& op, const CpuCall& call) {
+  for (const Buffer& sums : call.outputs) std::fill_n(sums.as(), sums.elements, 0.0f);
+  for (int read = 0; read < op.reads; ++read) {
+    RunCpu<kTarget>(op.one_read, op.CallForRead(call, read, call.scratch));
+    const float* from = static_cast<const float*>(call.scratch);
+    for (const Buffer& sums : call.outputs) {
+      for (int64_t i = 0; i < sums.elements; i += kLanes, from += kLanes) {
+        Store(sums.as() + i, Load(sums.as() + i) + Load(from));
+      }
+    }
+  }
+}
+
+template <>
+void RunCpu<kTarget>(const VolumeFactor& op, const CpuCall& call) {
+  const int chunks = op.packed[1], pixels = op.packed[2], channels = chunks * kChunkChannels;
+  std::fill_n(call.outputs[0].as(), call.outputs[0].elements, 0.0f);
+  for (int run = 0; run < call.inputs[0].elements / kChunkChannels; ++run) {
+    const int64_t row = run / pixels / chunks * VolumeSide(pixels) + run % pixels;
+    const float* from = call.inputs[0].as() + run * kChunkChannels;
+    float* to =
+        call.outputs[0].as() + row * op.kTerms * channels + run / pixels % chunks * kChunkChannels;
+    for (int term = 0; term < op.kTerms; ++term, to += channels) {
+      for (int c = 0; c < kChunkChannels; ++c) to[c] = op.Part(from[c], term == op.low_term);
+    }
+  }
+}
+
+template <>
+void RunCpu<kTarget>(const VolumeLookup& op, const CpuCall& call) {
+  RunCpu<kTarget, CorrelationLookup>(op, call);
 }
 
 }  // namespace flowops

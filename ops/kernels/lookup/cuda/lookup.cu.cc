@@ -1,5 +1,6 @@
 // The forward pass. A warp multiplies a tile of the first map with the box around its windows on
 // tensor cores, sorts the products into windows in shared memory, and blends them.
+#include "core/kernel_choice.h"
 #include "kernels/lookup/cuda/groups.h"
 #include "kernels/lookup/cuda/launches.h"
 #include "kernels/lookup/cuda/operands.h"
@@ -240,13 +241,15 @@ void LaunchProducts(const LookupGeometry& g, const GpuCall& call, bool for_coord
 
 }  // namespace
 
+void LaunchCosts(const LookupGeometry& g, const GpuCall& call) { LaunchProducts(g, call, false); }
+
 void LaunchCoordsGradient(const LookupGeometry& g, const GpuCall& call) {
   LaunchProducts(g, call, true);
 }
 
 template <>
 void RunGpu(const CorrelationLookup& op, const GpuCall& call) {
-  LaunchProducts(op.geometry, call, false);
+  ChooseKernel({{"lookup/windows", true, true, [&] { LaunchCosts(op.geometry, call); }}});
 }
 
 }  // namespace flowops

@@ -104,7 +104,7 @@ __global__ void AddPartsKernel(PyramidGeometry g, SecondTiles tiles,
 }
 
 template <class T>
-void LaunchMapGradients(const CorrelationLookupGrad& op, const GpuCall& call) {
+void LaunchTypedGradients(const CorrelationLookupGrad& op, const GpuCall& call) {
   const LookupGeometry& g = op.geometry;
   const GradientScratch layout(g, call.inputs[0].type);
   char* scratch = static_cast<char*>(call.scratch);
@@ -129,12 +129,14 @@ void LaunchMapGradients(const CorrelationLookupGrad& op, const GpuCall& call) {
 
 }  // namespace
 
+void LaunchMapGradients(const CorrelationLookupGrad& op, const GpuCall& call) {
+  WithFloatType(call.inputs[0].type,
+                [&](auto zero) { LaunchTypedGradients<decltype(zero)>(op, call); });
+}
+
 template <>
 void RunGpu(const CorrelationLookupGrad& op, const GpuCall& call) {
-  if (op.want_first || op.want_second) {
-    WithFloatType(call.inputs[0].type,
-                  [&](auto zero) { LaunchMapGradients<decltype(zero)>(op, call); });
-  }
+  if (op.want_first || op.want_second) LaunchMapGradients(op, call);
   if (op.want_coords) LaunchCoordsGradient(op.geometry, call);
 }
 
