@@ -13,14 +13,23 @@ cc_library(
     includes = ["ops"],
 )
 
+# TensorFlow's headers are slow to compile, so the schemas share the adapter's unit.
+genrule(
+    name = "schemas",
+    srcs = ["ops/tensorflow/tf_adapter.cc"] + glob(["ops/kernels/*/*_op.cc"]),
+    outs = ["tf_adapter_and_schemas.cc"],
+    cmd = "cat $(SRCS) > $@",
+)
+
 cc_library(
     name = "adapters",
     srcs = glob([
         "ops/core/*.cc",
         "ops/cpu/*.cc",
-        "ops/tensorflow/*.cc",
-        "ops/kernels/*/*_op.cc",
-    ]),
+    ]) + [
+        "ops/tensorflow/xla_adapter.cc",
+        ":schemas",
+    ],
     copts = CXX_FLAGS + ["-O2"],
     local_defines = select({
         ":with_cuda": ["FLOWOPS_CUDA"],

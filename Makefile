@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment. For a GPU: make demo EXTRAS=cuda
 PYTHON ?= python3
 EXTRAS ?=
-PYTEST_ARGS ?= -n 2
+PYTEST_ARGS ?= -n 2 --dist worksteal
 
 .PHONY: demo test help
 

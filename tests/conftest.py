@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -53,6 +54,12 @@ def pytest_configure(config):
     if sanitize and not sanitizers.are_loaded():
         config.pluginmanager.getplugin("capturemanager").stop_global_capturing()
         sanitizers.restart_with_sanitizers(builder.cxx)
+
+
+def pytest_collection_finish():
+    """TensorFlow's own objects all stay, and searching them for garbage would slow each trace."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_generate_tests(metafunc):

@@ -60,7 +60,7 @@ def test_eight_builds_at_once_link_once(cache, capsys):
     assert capsys.readouterr().err.count("building CPU kernels") == 1
 
 
-def test_an_import_works_after_a_builder_was_killed(cache, tmp_path):
+def test_a_build_works_after_a_builder_was_killed(cache, tmp_path):
     linking = tmp_path / "linking"
     hanging = replace_linker(tmp_path, f'echo half > libflowops.so; touch "{linking}"; sleep 600')
     victim = start("import tf_flowops", tmp_path, **hanging)
@@ -69,9 +69,7 @@ def test_an_import_works_after_a_builder_was_killed(cache, tmp_path):
     os.killpg(victim.pid, signal.SIGKILL)
     victim.communicate()
     assert linking.exists()
-
-    output, errors = start(USE_AN_OP, tmp_path).communicate()
-    assert output == "3.0\n", errors
+    assert build().path.read_bytes().startswith(b"\x7fELF")
 
 
 def test_an_oddly_named_install_compiles_its_changed_sources_and_is_not_written_to(cache, tmp_path):

@@ -89,7 +89,7 @@ def test_only_visible_gpus_count(machine, visible, order, architectures, doubtfu
 
 
 @pytest.mark.parametrize("visible", ["", "-1", "1", "NoDevFiles", "GPU-ffff"])
-def test_hidden_gpus_get_no_warning(cache, machine, visible):
+def test_hidden_gpus_get_no_warning(machine, visible):
     machine(90, CUDA_VISIBLE_DEVICES=visible)
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
@@ -147,25 +147,25 @@ def test_nvcc_is_tried_once_and_gets_the_flags_in_cxx(empty_cache, machine, nvcc
         ([61, 90], 13000, "or hide that GPU with CUDA_VISIBLE_DEVICES"),
     ],
 )
-def test_the_warning_has_advice_that_fits(cache, machine, nvcc, architectures, driver, advice):
+def test_the_warning_has_advice_that_fits(machine, nvcc, architectures, driver, advice):
     machine(*architectures, driver=driver)
     reason = the_warning()
     assert reason.startswith("no nvcc was found") and advice in reason
 
 
-def test_an_nvcc_that_fails_leaves_the_cpu_kernels_and_its_reason(cache, machine, nvcc):
+def test_an_nvcc_that_fails_leaves_the_cpu_kernels_and_its_reason(machine, nvcc):
     machine(90)
     nvcc(complaint=GLIBC_CLASH)
     assert GLIBC_CLASH in the_warning()
 
 
-def test_a_prebuilt_library_without_cuda_warns_beside_a_gpu(cache, machine):
+def test_a_prebuilt_library_without_cuda_warns_beside_a_gpu(machine):
     folder = build_ops.cached_library(build_ops.Builder(None)).path.parent
     machine(80, TF_FLOWOPS_LIBRARY=str(folder))
     assert "--cuda-arch 80" in the_warning()
 
 
-def test_a_driver_that_does_not_answer_warns(cache, machine, monkeypatch, tmp_path):
+def test_a_driver_that_does_not_answer_warns(machine, monkeypatch, tmp_path):
     def mismatch():
         raise pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
 

@@ -10,11 +10,11 @@ import pytest
 
 NAMED = os.environ.get("TF_FLOWOPS_TEST_DATA")
 ROOT = Path(NAMED or Path(__file__).parents[3] / "shared").absolute()
-EXPECTED = bool(NAMED or (os.environ.get("CI") and ROOT.is_dir()))
+EXPECTED = bool(NAMED) or (ROOT / "data/middlebury").is_dir()
 
 
 def external(relative):
-    """The path of an external file or folder. Without it a test skips, unless it was expected."""
+    """The path of an external file or folder. Without it a test skips, or fails if there is other data."""
     path = ROOT / relative
     if not path.exists():
         stop = pytest.fail if EXPECTED else pytest.skip
