@@ -14,7 +14,7 @@ EXPECTED = bool(NAMED) or (ROOT / "data/middlebury").is_dir()
 
 
 def external(relative):
-    """The path of an external file or folder. Without it a test skips, or fails if there is other data."""
+    """An external path. Without it a test skips, or fails if the rest of the data is there."""
     path = ROOT / relative
     if not path.exists():
         stop = pytest.fail if EXPECTED else pytest.skip
