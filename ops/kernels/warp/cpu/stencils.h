@@ -266,10 +266,11 @@ void StencilSlopes(const StencilGeometry& stencil, const CpuCall& call, const St
       values[tap / K / K][tap / K % K][tap % K] = Load(products[tap] + i);
     }
     SurfaceSlopes(axes[i / kLanes], values, slopes);
+    const int lanes = std::min(kLanes, run.length - i);
     for (int axis = 0; axis < stencil.dimensions; ++axis) {
       const Vec slope = LoadInts(taps.lands + i) ? slopes[axis] : Vec{};
 #pragma GCC unroll 1
-      for (int lane = 0; lane < std::min(kLanes, run.length - i); ++lane) {
+      for (int lane = 0; lane < lanes; ++lane) {
         out[(i + lane) * stencil.dimensions + axis] = slope[lane];
       }
     }
