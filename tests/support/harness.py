@@ -42,16 +42,24 @@ def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 
 
-def assert_close(got, want, tolerance=TOLERANCE, name=""):
+def largest(tensor):
+    return np.abs(np.asarray(tf.convert_to_tensor(tensor)).astype(np.float64)).max(initial=0)
+
+
+def assert_close(got, want, tolerance=TOLERANCE, name="", scale=None):
+    """The tolerance is relative to `scale`, which is by default the largest wanted value."""
     got, want = (np.asarray(tf.convert_to_tensor(x)).astype(np.float64) for x in (got, want))
     assert got.shape == want.shape, name
-    bound = tolerance * max(1.0, np.abs(want).max(initial=0))
+    bound = tolerance * (largest(want) if scale is None else scale)
     np.testing.assert_allclose(got, want, rtol=0, atol=bound, equal_nan=False, err_msg=name)
 
 
-def assert_all_close(got, want, tolerance=TOLERANCE):
+def assert_all_close(got, want, tolerance=TOLERANCE, *, may_cancel=False):
+    """With `may_cancel`, a float64 result that cancels to nothing takes the others' scale."""
+    of_all = max(map(largest, want), default=0)
     for index, (ours, theirs) in enumerate(zip(got, want, strict=True)):
-        assert_close(ours, theirs, tolerance, f"gradient {index - 1}" if index else "output")
+        scale = of_all if may_cancel and largest(theirs) < 1e-12 * of_all else None
+        assert_close(ours, theirs, tolerance, f"gradient {index - 1}" if index else "output", scale)
 
 
 def differentiate(function, inputs, incoming, watched=None):
@@ -148,7 +156,7 @@ class OpSuite:
         incoming, want = self.expected(case, dtype)
         inputs = self.typed(case, dtype)
         got = wrap(lambda *x: differentiate(self.bind(case), x, incoming), inputs)(*inputs)
-        assert_all_close(got, want, HALF_TOLERANCES.get(dtype, TOLERANCE))
+        assert_all_close(got, want, HALF_TOLERANCES.get(dtype, TOLERANCE), may_cancel=True)
         assert [gradient.dtype for gradient in got[1:]] == [tensor.dtype for tensor in inputs]
         return got
 
