@@ -115,6 +115,18 @@ class TestSample(OpSuite):
     )
 
 
+@pytest.mark.parametrize("kernel", ["warp/colour", "warp/quads"])
+@pytest.mark.parametrize("border", BORDERS[:2])
+def test_both_cpu_kernels_for_colour_are_right(backend, kernel, border):
+    if backend in ("gpu", "cpu") or (backend, kernel) == ("baseline", "warp/colour"):
+        pytest.skip("this target has no such kernel")
+    image, flow = normal(2, 7, 139, 3), hostile_flow(2, 7, 139)
+    with _native.watch_kernels(kernel) as chosen:
+        TestBackwardWarp().check(case(image, flow, border=border))
+        TestSample().check(case(image, flow + 3, border=border))
+    assert kernel in chosen
+
+
 @pytest.mark.parametrize("kernel", ["warp/stencils", "warp_grad/stencils", "warp_grad/chains"])
 @pytest.mark.parametrize("index", [0, 5, 7, 10, 11])
 def test_a_kernel_is_right_where_it_is_not_the_first_choice(device, pytestconfig, kernel, index):

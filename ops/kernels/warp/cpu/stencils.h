@@ -66,14 +66,23 @@ class StencilRuns {
 template <int K>
 struct AxisTaps {
   // Clears `lands` for a position that reads nothing.
-  __attribute__((noinline)) void Find(const StencilAxis& axis, IntVec origin, Vec position,
-                                      float cubic_slope, AxisWeights<K, Vec>& weights,
+  __attribute__((noinline)) void Find(const StencilAxis& __restrict axis, IntVec origin,
+                                      Vec position, float cubic_slope, AxisWeights<K, Vec>& weights,
                                       IntVec& lands) {
     const Cells cells = Locate(origin, position);
     const IntVec first =
         K == 1 ? cells.index - (cells.fraction >= 0.5f) : cells.index - (K / 2 - 1);
     weights.Set(cells.fraction, cubic_slope);
     for (int k = 0; k < K; ++k) offsets[k] = Offsets(first + k, axis.stride, IntVec{}, 0);
+    if (!axis.period) {  // Fold, for all lanes at once
+      for (int k = 0; k < K; ++k) {
+        const IntVec place = first + k, inside = Inside(place, axis.size);
+        offsets[k] = inside ? offsets[k] : (place > 0) & ((axis.size - 1) * axis.stride);
+        if (!axis.clamps) weights.kept[k] = inside ? weights.kept[k] : Vec{};
+      }
+      lands &= axis.clamps ? position == position : (first > -K) & (first < axis.size);
+      return weights.DropOthers();
+    }
     const IntVec held = Inside(first, std::max(axis.size - K + 1, 0));
     if (Sum(held ? Vec{} : Vec{} + 1) == 0) return;
 #pragma GCC unroll 1
@@ -82,9 +91,8 @@ struct AxisTaps {
       int folded[K];
       float kept[K];
       if (!axis.Fold(first[lane], position[lane], folded, kept)) lands[lane] = 0;
-      for (int k = 0; k < K; ++k) offsets[k][lane] = folded[k], weights.kept[k][lane] = kept[k];
+      for (int k = 0; k < K; ++k) offsets[k][lane] = folded[k];
     }
-    weights.DropOthers();
   }
 
   IntVec offsets[K];
@@ -140,7 +148,8 @@ struct TapList {
     Vec parts[3];
     for (int part = 0; part < 3; ++part) {
       const int floats = std::clamp(3 * count - part * kLanes, 0, kLanes);
-      parts[part] = LoadFirst(from + (floats ? part * kLanes : 0), floats);
+      parts[part] = floats == kLanes ? Load(from + part * kLanes)
+                                     : LoadFirst(from + (floats ? part * kLanes : 0), floats);
     }
     FLOWOPS_UNROLL for (int axis = 0; axis < 3; ++axis) {
       const IntVec picks = 3 * LaneNumbers() + axis;
@@ -155,23 +164,50 @@ struct TapList {
   int count;
 };
 
-// How a pixel's channels are read: as one float, as one quad, or as whole and partial vectors.
-template <class V>
-struct PixelReader {
-  // Calls `body(channel, load, store)` for each part of a pixel.
-  template <class Body>
-  FLOWOPS_INLINE void ForEachPart(Body body) const {
-    if constexpr (std::is_same_v<V, float>) {
-      body(0, [](const float* from) { return *from; }, [](float* to, V value) { *to = value; });
-    } else {
-      ForEachVector<V>(channels, body);
+// Lane i is image[offsets[i]].
+FLOWOPS_INLINE Vec GatherFloats(const float* image, const int* offsets) {
+  Vec values{};
+  FLOWOPS_UNROLL for (int lane = 0; lane < kLanes; ++lane) values[lane] = image[offsets[lane]];
+  return values;
+}
+
+// For one channel, vectors stay across positions.
+struct GreyReader {
+  __attribute__((noinline)) void Blend(const TapList& taps, int length, const float* image,
+                                       float* out) const {
+    for (int i = 0; i < length; i += kLanes) {
+      Vec sum{};
+      for (int tap = 0; tap < taps.count; ++tap) {
+        sum += Load(taps.weights[tap] + i) * GatherFloats(image, taps.offsets[tap] + i);
+      }
+      Store(out + i, LoadInts(taps.lands + i) ? sum : Vec{});
     }
   }
-  static FLOWOPS_INLINE float Total(V value) {
-    if constexpr (std::is_same_v<V, float>) {
-      return value;
+
+  __attribute__((noinline)) void Multiply(const TapList& taps, int length, const float* image,
+                                          const float* gradient,
+                                          float (&products)[kMostTaps][kStencilRun]) const {
+    for (int i = 0; i < length; i += kLanes) {
+      const Vec incoming = LoadFirst(gradient + i, std::min(kLanes, length - i));
+      for (int tap = 0; tap < taps.count; ++tap) {
+        Store(products[tap] + i, incoming * GatherFloats(image, taps.offsets[tap] + i));
+      }
+    }
+  }
+};
+
+// Reads a pixel's channels as one Quad, or as whole and partial Vecs.
+template <class V>
+struct PixelReader {
+  template <class Body>
+  FLOWOPS_INLINE void ForEachPart(Body body) const {
+    if constexpr (std::is_same_v<V, Quad> && kLanes > 4) {
+      // A partial store is slow on some processors, so `out` has room for a whole one.
+      body(
+          0, [&](const float* from) { return LoadFirst<Quad>(from, channels); },
+          [](float* to, V value) { Store(to, value); });
     } else {
-      return Sum(value);
+      ForEachVector<V>(channels, body);
     }
   }
 
@@ -205,7 +241,7 @@ struct PixelReader {
             sums[k] += incoming * load(image + c + taps.offsets[tap + k][i]);
           }
         });
-        FLOWOPS_UNROLL for (int k = 0; k < 4; ++k) products[tap + k][i] = Total(sums[k]);
+        FLOWOPS_UNROLL for (int k = 0; k < 4; ++k) products[tap + k][i] = Sum(sums[k]);
       }
     }
   }
@@ -215,34 +251,41 @@ struct PixelReader {
 
 template <class Body>
 void WithPixelReader(int channels, Body body) {
-  if (channels == 1) return body(PixelReader<float>{1});
+  if (channels == 1) return body(GreyReader{});
   if (channels <= 4) return body(PixelReader<Quad>{channels});
   body(PixelReader<Vec>{channels});
 }
 
-// Moves bits, so that it serves integers too.
+// Moves bits, so that it serves integers too. Up to four channels, it writes whole quads.
 void CopyNearest(const TapList& taps, int length, int channels, const float* image, float* out) {
   for (int i = 0; i < length; ++i, out += channels) {
-    if (!taps.lands[i]) {
-      std::memset(out, 0, channels * sizeof(float));
-    } else if (channels <= 4) {
-      StoreFirst(out, LoadFirst<Quad>(image + taps.offsets[0][i], channels), channels);
+    const float* pixel = image + taps.offsets[0][i];
+    if (channels <= 4) {
+      Store(out, taps.lands[i] ? LoadFirst<Quad>(pixel, channels) : Quad{});
+    } else if (taps.lands[i]) {
+      std::memcpy(out, pixel, channels * sizeof(float));
     } else {
-      std::memcpy(out, image + taps.offsets[0][i], channels * sizeof(float));
+      std::memset(out, 0, channels * sizeof(float));
     }
   }
 }
 
 void SampleStencils(const StencilGeometry& stencil, const CpuCall& call) {
   const StencilRuns runs(stencil);
+  const int channels = stencil.channels;
   runs.ForEach(call.threads, [&](int number) {
     const StencilRun run = runs.At(number);
     const float* image = call.inputs[0].as() + run.image * stencil.ImageSize();
-    float* out = call.outputs[0].as() + run.first * stencil.channels;
+    alignas(64) float few[4 * kStencilRun];
+    float* out = channels <= 4 ? few : call.outputs[0].as() + run.first * channels;
     TapList taps;
     taps.Fill(stencil, call.inputs[1].as(), run);
-    if (taps.count == 1) return CopyNearest(taps, run.length, stencil.channels, image, out);
-    WithPixelReader(stencil.channels, [&](auto read) { read.Blend(taps, run.length, image, out); });
+    if (taps.count == 1) {
+      CopyNearest(taps, run.length, channels, image, out);
+    } else {
+      WithPixelReader(channels, [&](auto read) { read.Blend(taps, run.length, image, out); });
+    }
+    if (out == few) WriteOut(few, run.length * channels, call.outputs[0], run.first * channels);
   });
 }
 
@@ -259,22 +302,21 @@ void StencilSlopes(const StencilGeometry& stencil, const CpuCall& call, const St
     read.Multiply(taps, run.length, call.inputs[0].as() + run.image * stencil.ImageSize(),
                   call.inputs[2].as() + run.first * stencil.channels, products);
   });
-  float* out = call.outputs[1].as() + run.first * stencil.dimensions;
+  alignas(64) float out[kMostAxes * kStencilRun];
   for (int i = 0; i < run.length; i += kLanes) {
     Vec values[kPlanesOf<K>][K][K], slopes[kMostAxes];
     for (int tap = 0; tap < kPlanesOf<K> * K * K; ++tap) {
       values[tap / K / K][tap / K % K][tap % K] = Load(products[tap] + i);
     }
     SurfaceSlopes(axes[i / kLanes], values, slopes);
-    const int lanes = std::min(kLanes, run.length - i);
-    for (int axis = 0; axis < stencil.dimensions; ++axis) {
-      const Vec slope = LoadInts(taps.lands + i) ? slopes[axis] : Vec{};
-#pragma GCC unroll 1
-      for (int lane = 0; lane < lanes; ++lane) {
-        out[(i + lane) * stencil.dimensions + axis] = slope[lane];
-      }
+    for (Vec& slope : slopes) slope = LoadInts(taps.lands + i) ? slope : Vec{};
+    if (stencil.dimensions == 2) {
+      StorePairs(out + 2 * i, slopes[0], slopes[1]);
+      continue;
     }
+    FLOWOPS_UNROLL for (int e = 0; e < 3 * kLanes; ++e) out[3 * i + e] = slopes[e % 3][e / 3];
   }
+  WriteOut(out, run.length * stencil.dimensions, call.outputs[1], run.first * stencil.dimensions);
 }
 
 // Elements of one image.
@@ -289,6 +331,7 @@ void AddStencils(const TapList& taps, int length, int any_channels, Band band,
   const int channels = kChannels ? kChannels : any_channels, count = taps.count;
   for (int i = 0; i < length; ++i, gradient += channels) {
     if (!taps.lands[i]) continue;
+#pragma GCC unroll 4
     for (int tap = 0; tap < count; ++tap) {
       const int offset = taps.offsets[tap][i];
       if (Inside(offset - band.begin, band.end - band.begin)) {

@@ -9,6 +9,7 @@
 #include "cpu/run_blocks.h"
 #include "cpu/scatter.h"
 #include "kernels/warp/cpu/add_tap.h"
+#include "kernels/warp/cpu/colour_runs.h"
 #include "kernels/warp/cpu/stencils.h"
 
 namespace flowops {
@@ -63,6 +64,14 @@ class Sampler {
     WriteOut(out, run.length * channels, call_.outputs[0], run.first * channels);
   }
 
+  void SampleColour(const FlowRun run) const {
+    alignas(64) float out[kColours * kRunLength + kLanes];
+    const float* image = ImageOf(run);
+    SampleColourRun(warp_, run, image, out,
+                    [&](int i) { SampleColourAt(run, i, image, out + kColours * i); });
+    WriteOut(out, run.length * kColours, call_.outputs[0], run.first * kColours);
+  }
+
   void SampleMany(const FlowRun run) const {
     const RunBlocks blocks = BlocksOf(warp_, run);
     const int64_t channels = warp_.channels, row_bytes = row_size_ * sizeof(float);
@@ -115,6 +124,17 @@ class Sampler {
   }
 
  private:
+  __attribute__((noinline)) void SampleColourAt(const FlowRun& run, int i, const float* image,
+                                                float* out) const {
+    const WarpTaps at = warp_.TapsAt(run.x + i, run.y, run.flow[2 * i], run.flow[2 * i + 1]);
+    const auto load = [&](int tap) {
+      return at.pixel[tap] < 0 ? Quad{}
+                               : LoadFirst<Quad>(image + at.pixel[tap] * kColours, kColours);
+    };
+    const Quad taps[4] = {load(0), load(1), load(2), load(3)};
+    const Quad sample = Blend(taps, at.fraction_x, at.fraction_y);
+    std::memcpy(out, &sample, kColours * sizeof(float));
+  }
   static FLOWOPS_INLINE Vec Mix(Vec from, Vec to, Vec fraction) {
     return (1 - fraction) * from + fraction * to;
   }
@@ -194,13 +214,6 @@ void ImageGradient(const WarpGeometry& warp, const CpuCall& call) {
            });
 }
 
-void SamplePlainly(const WarpGeometry& warp, const CpuCall& call) {
-  const Sampler sampler(warp, call);
-  RunsOf(warp, call).ForEach([&](const FlowRun& run) {
-    warp.channels <= 4 ? sampler.SampleFew(run) : sampler.SampleMany(run);
-  });
-}
-
 void DifferentiatePlainly(const WarpGrad& op, const CpuCall& call) {
   if (op.want_image) ImageGradient(op.geometry, call);
   if (!op.want_positions) return;
@@ -215,8 +228,18 @@ using namespace FLOWOPS_TARGET;
 
 template <>
 void RunCpu<kTarget>(const Warp& op, const CpuCall& call) {
+  const auto plainly = [&](void (Sampler::*sample)(FlowRun) const) {
+    return [&, sample] {
+      const Sampler sampler(op.geometry, call);
+      RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) { (sampler.*sample)(run); });
+    };
+  };
+  const int channels = op.geometry.channels;
   ChooseKernel({
-      {"warp/plain", op.is_plain, true, [&] { SamplePlainly(op.geometry, call); }},
+      {"warp/colour", op.is_plain && TakesColourRuns(op.geometry), kTarget == Target::avx2,
+       plainly(&Sampler::SampleColour)},
+      {"warp/quads", op.is_plain && channels <= 4, true, plainly(&Sampler::SampleFew)},
+      {"warp/plain", op.is_plain && channels > 4, true, plainly(&Sampler::SampleMany)},
       {"warp/stencils", true, true, [&] { SampleStencils(op.stencil, call); }},
   });
 }
