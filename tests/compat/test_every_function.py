@@ -19,6 +19,7 @@ CALLS = {
     escoin.padding_input_alignment: ([PLANES], [1]),
     escoin.sparse_conv: ([PLANES], [[0, 2], [0, 1], [0.5, 2.0], 1]),
     prroi.prroi_pool2d: ([PLANES, np.float32([[0, 0.3, 0.6, 2.1, 2.9]])], [2, 2, 1.0]),
+    pytorch.deform_conv2d: ([PLANES, PLANAR_FLOW, normal(3, 2, 1, 1)], []),
     pytorch.grid_sample: ([PLANES, FLOW], []),
     sampler.spatial_correlation_sample: ([PLANES, PLANAR_FLOW], [1, 3]),
     softsplat.FunctionSoftsplat: ([PLANES, PLANAR_FLOW], [None, "average"]),

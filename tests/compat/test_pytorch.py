@@ -50,3 +50,25 @@ def test_grid_sample_traces_once_for_all_sizes_under_xla(device):
 def test_grid_sample_refuses(shape, grid, options, message):
     with pytest.raises((ValueError, TypeError, tf.errors.InvalidArgumentError), match=message):
         pytorch.grid_sample(tf.ones(shape), grid, **options)
+
+
+def test_deform_conv2d_takes_offsets_as_dy_dx(device):
+    image, weight = normal(1, 4, 5, 6), normal(2, 2, 1, 1)
+    offset = np.zeros((1, 2, 5, 6), np.float32)
+    still = pytorch.deform_conv2d(image, offset, weight)
+    offset[:, 0] = 1
+    assert_close(pytorch.deform_conv2d(image, offset, weight)[:, :, :-1], still[:, :, 1:])
+
+
+@pytest.mark.parametrize(
+    ("offset", "weight", "message"),
+    [
+        ((1, 2, 5, 6), (2, 3, 1, 1), "weight must have shape .* C = 4"),
+        ((1, 2, 5, 6), (2, 4), "weight must have shape"),
+        ((1, 3, 5, 6), (2, 4, 1, 1), "offset must hold .* got 3"),
+        ((1, 2, 4, 6), (2, 4, 1, 1), "offsets must have shape"),
+    ],
+)
+def test_deform_conv2d_refuses(offset, weight, message):
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match=message):
+        pytorch.deform_conv2d(normal(1, 4, 5, 6), normal(*offset), normal(*weight))

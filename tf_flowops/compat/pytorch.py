@@ -3,12 +3,14 @@
 import tensorflow as tf
 
 from tf_flowops import functional, reference
-from tf_flowops._core.arguments import TensorLike, choice, floats, sizes
+from tf_flowops._core.arguments import Spatial, TensorLike, choice, floats, pair, sizes
 from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.sampling import INTERPOLATIONS, Sampling
 from tf_flowops.compat._float64 import keeping_float64, position_type
+from tf_flowops.compat._layout import to_nchw, to_nhwc
 
 _resample = keeping_float64(functional.resample, reference.resample)
+_convolve = keeping_float64(functional.deform_conv2d, reference.deform_conv2d)
 
 
 def grid_sample(
@@ -58,6 +60,61 @@ def grid_sample(
             where += tf.stop_gradient(_to_even(where))
         samples = _resample(image, where, Sampling(False, border, mode))
         return tf.transpose(samples, [0, rank - 1, *range(1, rank - 1)])
+
+
+def deform_conv2d(
+    input: TensorLike,
+    offset: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    stride: Spatial = (1, 1),
+    padding: Spatial = (0, 0),
+    dilation: Spatial = (1, 1),
+    mask: TensorLike | None = None,
+    name: str | None = None,
+) -> tf.Tensor:
+    """`torchvision.ops.deform_conv2d`.
+
+    Args:
+        input: [N, C, H, W].
+        offset: [N, G * height * width * 2, Ho, Wo], ordered by offset group, kernel row, kernel
+            column, and then (dy, dx).
+        weight: [filters, C / groups, height, width]. The groups follow from this shape.
+        bias: [filters], or None.
+        stride: The distance between outputs.
+        padding: The zeros on both sides.
+        dilation: The distance between the taps' usual places.
+        mask: [N, G * height * width, Ho, Wo], or None.
+        name: A name scope.
+
+    Returns:
+        [N, filters, Ho, Wo].
+    """
+    with tf.name_scope(name or "deform_conv2d"):
+        image, offsets = to_nhwc("input", input), to_nhwc("offset", offset)
+        weight = floats("weight", weight)
+        channels, per_group = image.shape[3], weight.shape[1] if weight.shape.rank == 4 else None
+        if not channels or not per_group or channels % per_group:
+            raise ValueError(
+                "weight must have shape [filters, C / groups, height, width] for an input with a "
+                f"known number of channels C, got {weight.shape} and C = {channels}"
+            )
+        *outputs, numbers = sizes(offsets, 4)
+        if isinstance(numbers, int) and numbers % 2:
+            raise ValueError(f"offset must hold (dy, dx) pairs, got {numbers} channels")
+        swapped = tf.reverse(tf.reshape(offsets, [*outputs, numbers // 2, 2]), [-1])
+        output = _convolve(
+            image,
+            tf.reshape(swapped, [*outputs, numbers]),
+            tf.transpose(weight, [2, 3, 1, 0]),
+            None if mask is None else to_nhwc("mask", mask),
+            bias,
+            strides=pair("stride", stride),
+            padding=pair("padding", padding, 0),
+            dilations=pair("dilation", dilation),
+            groups=channels // per_group,
+        )
+        return to_nchw(output)
 
 
 def _shared_rank(input: tf.Tensor, grid: tf.Tensor) -> int:
