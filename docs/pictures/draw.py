@@ -1,4 +1,4 @@
-"""Draws the picture of each op in conventions.md, from what the op really returns."""
+"""Draws the picture of each op in the manual, from what the op really returns."""
 
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,22 @@ def backward_warp() -> Panels:
         "second": SECOND,
         "flow": coloured(FLOW),
         "backward_warp(second, flow)": flowops.backward_warp(SECOND, FLOW),
+    }
+
+
+def interpolations() -> Panels:
+    coords = GRID[None] / 8 + CENTRE + [6, -13]
+    return {
+        f'"{name}"': flowops.sample(FIRST, coords, interpolation=name)
+        for name in ("nearest", "bilinear", "bicubic")
+    }
+
+
+def borders() -> Panels:
+    coords = 1.5 * GRID[None] - 28
+    return {
+        f'"{name}"': flowops.sample(FIRST[:, 10:50, 14:54], coords, border=name)
+        for name in ("zero", "clamp", "reflect", "wrap")
     }
 
 
@@ -160,6 +176,8 @@ def strip(panels: Panels) -> Image.Image:
 
 PICTURES = (
     backward_warp,
+    interpolations,
+    borders,
     softsplat,
     forward_warp,
     correlation,
