@@ -43,6 +43,7 @@ nav:
   - Home: index.md
   - conventions.md
   - building.md
+  - video.md
   - commands.md
   - porting.md
   - deployment.md
@@ -64,6 +65,7 @@ nav:
       - training.md
       - pruning.md
   - Around flow:
+      - files.md
       - toolkit.md
       - data.md
   - Inside:

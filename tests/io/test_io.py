@@ -234,7 +234,7 @@ def test_netpbm_is_scaled_by_its_maximum(tmp_path, content):
     np.testing.assert_allclose(io.read_image(tmp_path / "a.pgm")[0].T, [[0, 1 / 3, 1]] * 3, 1e-4)
 
 
-@pytest.mark.parametrize("extension", [".jpg", ".webp", ".tif"])
+@pytest.mark.parametrize("extension", [".jpg", ".png", ".webp", ".tif"])
 def test_a_photograph_is_set_upright(tmp_path, extension):
     assert io.read_image(SAMPLES / "portrait.jpg").shape == (96, 64, 3)
     image, path = Image.fromarray(PICTURE), tmp_path / f"a{extension}"
@@ -280,6 +280,14 @@ def test_a_tiff_that_is_not_what_is_asked_for_is_refused(tmp_path):
             path.write_bytes(whole[: int(share * len(whole))])
             with pytest.raises(io.FileFormatError, match=r"a\.tif"):
                 list(io.read_video(path))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.webp"])
+def test_an_animation_is_not_one_frame(tmp_path, name):
+    first, second = map(Image.fromarray, (PICTURE, ~PICTURE))
+    first.save(tmp_path / name, save_all=True, append_images=[second])
+    with pytest.raises(io.FileFormatError, match="an animation"):
+        io.read_image(tmp_path / name)
 
 
 def test_a_one_bit_png_is_black_and_white(tmp_path):

@@ -80,6 +80,7 @@ class TinyRAFT(tiny.Tiny):
     def __init__(self, *arguments, **options):
         bound = _RAFT_SIGNATURE.bind(self, *arguments, **options)
         super().__init__(**bound.arguments.get("kwargs", {}))
+        self._called = True  # as the real networks are, which `export` needs
 
 
 @pytest.fixture

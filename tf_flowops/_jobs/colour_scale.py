@@ -11,7 +11,7 @@ from tf_flowops._jobs.footage import Footage
 from tf_flowops.io.internal import to_floats
 
 _SAMPLES = 8
-_PERCENTILE = 99.5  # a few wrong vectors do not set the scale
+_PERCENTILE = 99.9  # a few wrong vectors do not set the scale
 # The floor, under which a model's noise on a still scene would be drawn in strong colours.
 _LEAST_PIXELS, _LEAST_SHARE_OF_DIAGONAL = 2.0, 0.002
 

@@ -65,6 +65,8 @@ def read_pixels(path: Path, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         try:
             image = Image.open(file, formats=_FORMATS)
             check_size(path, image.height, image.width, max_pixels)
+            if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO adds previews
+                raise FileFormatError(f"{path}: an animation is a clip, not one frame")
             return _DECODERS.get(image.format, _decode_8_bits)(path, image)
         except FileFormatError:
             raise
@@ -96,11 +98,14 @@ def _decode_png(path: Path, image: Image.Image) -> np.ndarray:
     """By OpenCV, which keeps 16 bits of colour."""
     import cv2
 
+    # `getexif` would decode the pixels, in search of a tag behind them.
+    tags: Any = image.getexif() if "exif" in image.info else {}
     image.verify()  # OpenCV would print its complaints
     pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise ValueError("its pixels do not decompress")
-    return _swap_red_and_blue(np.atleast_3d(pixels))
+    upright = Turn.of_tag(tags.get(ExifTags.Base.Orientation))
+    return upright(_swap_red_and_blue(np.atleast_3d(pixels)))
 
 
 def _decode_netpbm(path: Path, image: Image.Image) -> np.ndarray:
