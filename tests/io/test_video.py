@@ -226,6 +226,7 @@ def test_a_failed_write_keeps_the_old_video_and_leaves_nothing(tmp_path, extensi
     [
         ("aac.mp4", "a.mp4", (0, None), 1, (2, 4)),
         ("libopus.mkv", "a.webm", (0, None), 1, (2, 4)),
+        ("aac.mp4", "a.mkv", (0, None), 1, (2, 4)),
         ("aac.mp4", "a.webm", (1.5, 3), 1, (0.5, 1.5)),
         ("pcm_s16le.avi", "a.mkv", (1.5, 2.5), 0.2, (2.5, 5)),
         ("aac.ts", "a.avi", (0, None), 2, (1, 2)),
@@ -245,3 +246,4 @@ def test_sound_stays_in_step_and_in_tune(tmp_path, source, target, part, speed, 
     *loud, pitch = listen(tmp_path / target)
     assert loud == pytest.approx(tone, abs=0.04 / min(speed, 1))
     assert pitch == pytest.approx(440, abs=3)
+    assert probe(tmp_path / target).times[0] < 0.01

@@ -111,7 +111,7 @@ class FlowJob:
         sharing = collections.defaultdict(list)
         for kind, path in self._files.items():
             sharing[path.resolve()].append(kind)
-        folders = {}
+        folders: dict[str, Folder] = {}
         for kinds in sharing.values():
             own = job | drawing if "picture" in kinds else job
             path, endings = self._files[kinds[0]], list(map(self._ending, kinds))

@@ -101,6 +101,7 @@ class InBetweenJob:
         progress: tqdm,
     ) -> Iterator[tuple[Slot, np.ndarray]]:
         """The result's frames in order, without the pairs whose frames it already `has`."""
+        last: Frame | None = None
 
         def planned(shots: Iterator) -> Iterator[Pair]:
             nonlocal last
@@ -117,7 +118,6 @@ class InBetweenJob:
                 ((p, _shares(pair)) for p, pair in frames), total=left, cuts=self.cuts
             )
 
-        last: Frame | None = None
         for clip in self.footage.clips:
             for pair, first, made in results(planned(clip()), is_finished, work, progress):
                 self._cuts_met += made.cut

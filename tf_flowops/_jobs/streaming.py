@@ -32,7 +32,8 @@ def results(
                 progress.update()
             continue
         waiting: collections.deque[tuple[Pair, np.ndarray]] = collections.deque()
-        for result in work(_frames(run, waiting), max((progress.total or 0) - progress.n, 0)):
+        left = max(int((progress.total or 0) - progress.n), 0)
+        for result in work(_frames(run, waiting), left):
             yield *waiting.popleft(), result
             progress.update()
 

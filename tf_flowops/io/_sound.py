@@ -42,9 +42,10 @@ class Sound(NamedTuple):
 
     def _add(self, track: Any, output: Any, encoder: str) -> Iterator[Any]:
         is_unchanged = (self.start, self.video.end, self.speed) == (0, math.inf, 1)
-        # Only these two store a header for the track, and a time for each packet.
-        is_framed = track.container.format.name.startswith(("mov", "matroska"))
-        if is_unchanged and is_framed and track.codec.id == pyav().Codec(encoder, "w").id:
+        # Another kind of container could not say which of the packets' samples to skip, and AVI
+        # has no times for them.
+        can_copy = output.format.name in {*track.container.format.name.split(",")} - {"avi"}
+        if is_unchanged and can_copy and track.codec.id == pyav().Codec(encoder, "w").id:
             stream = output.add_stream_from_template(track)
             packets = self._copied(track, stream)
         else:
@@ -68,7 +69,7 @@ class Sound(NamedTuple):
         av = pyav()
         graph, samples = None, 0
         for frame in self._decoded(track):
-            graph = graph or (frame and self._filters(frame, origin(track.container), stream))
+            graph = graph or (frame and self._filters(frame, track, stream))
             if graph is None:
                 break
             graph.push(frame)
@@ -96,7 +97,11 @@ class Sound(NamedTuple):
                     self.video.report_damage(float(time))
         yield None
 
-    def _filters(self, frame: Any, zero: Fraction, stream: Any) -> Any:
+    def _filters(self, frame: Any, track: Any, stream: Any) -> Any:
+        zero, end = origin(track.container), self.video.end
+        if track.container.format.name.startswith("mov") and track.duration:
+            # The decoder also gives the padding of the last packet.
+            end = min(end, ((track.start_time or 0) + track.duration) * track.time_base - zero)
         # atempo keeps the pitch, and goes no lower than half speed.
         stages = math.ceil(abs(math.log2(self.speed)))
         steps = [
@@ -107,8 +112,8 @@ class Sound(NamedTuple):
             ("aformat", f"sample_fmts={stream.format.name}:channel_layouts={stream.layout.name}"),
             ("abuffersink", None),
         ]
-        if self.video.end < math.inf:
-            steps.insert(2, ("atrim", f"end={float(self.video.end - self.start):f}"))
+        if self.start < end < math.inf:
+            steps.insert(2, ("atrim", f"end={float(end - self.start):f}"))
         graph = pyav().filter.Graph()
         source = graph.add_abuffer(
             sample_rate=frame.sample_rate,
