@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tf_flowops import metrics
 
@@ -73,3 +74,22 @@ def test_mismatched_shapes_are_refused_and_not_broadcast():
         metrics.end_point_error(flow, flow, [1, 1])
     with pytest.raises(ValueError, match="average must be"):
         metrics.OutlierRate(average="batch")
+
+
+def test_float_weights_weigh_the_pixels():
+    true, predicted, weights = np.zeros((1, 2, 2)), [[[1, 0], [9, 0]]], [[0.3, 0.1]]
+    assert metrics.end_point_error(true, predicted, weights).numpy() == pytest.approx(3)
+    assert metrics.outlier_rate(true, predicted, weights).numpy() == pytest.approx(0.25)
+    for average in ("pixel", "image"):
+        score = metrics.EndPointError(average=average)(true, predicted, weights)
+        assert score.numpy() == pytest.approx(3)
+
+
+@pytest.mark.parametrize("xla", [False, True])
+@pytest.mark.parametrize("batches", [(1, 4, 1), (4, 1, 4), (4, 4, 1)])
+def test_unequal_batches_are_refused_where_tracing_cannot_see_them(batches, xla):
+    specs = [tf.TensorSpec([None, None, None, 2])] * 2 + [tf.TensorSpec([None] * 3)]
+    error = tf.function(metrics.end_point_error, specs, autograph=False, jit_compile=xla)
+    true, predicted, valid = (tf.ones([count, 2, 2, 2]) for count in batches)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="must_cover_the_same_pixels"):
+        error(true, predicted, valid[..., 0])

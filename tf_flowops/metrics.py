@@ -1,7 +1,8 @@
 """Scores of predicted flow, as functions and as Keras metrics.
 
-Flow is [..., H, W, 2] and `valid` is [..., H, W], with any non-zero value for a known pixel. A true
-flow that is NaN, infinite or beyond 1e9 is unknown too. With no known pixel a score is 0.
+Flow is [..., H, W, 2] and `valid` is [..., H, W]: a mask that is not 0 at known pixels, or float
+weights. A true flow that is NaN, infinite or beyond 1e9 is unknown too. With no known pixel a score
+is 0.
 """
 
 from typing import Any
@@ -10,7 +11,8 @@ import keras
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike, choice
-from tf_flowops._core.fields import labelled_difference, length, masked_mean
+from tf_flowops._core.fields import labelled_difference, length, masked_mean, pixel_weights
+from tf_flowops._core.keras_internals import improves
 from tf_flowops._core.registry import register
 
 __all__ = [
@@ -22,21 +24,30 @@ __all__ = [
     "outlier_rate",
 ]
 
+_RELATIVE_LIMIT = 0.05
+
 
 def end_point_error(
     true: TensorLike, predicted: TensorLike, valid: TensorLike | None = None
 ) -> tf.Tensor:
     """The distance in pixels between the two vectors, as a mean over the valid pixels."""
     difference, _, known = labelled_difference(true, predicted, valid)
-    return masked_mean(length(difference), known)
+    return masked_mean(length(difference), pixel_weights(known, valid))
 
 
 def outlier_rate(
-    true: TensorLike, predicted: TensorLike, valid: TensorLike | None = None
+    true: TensorLike,
+    predicted: TensorLike,
+    valid: TensorLike | None = None,
+    *,
+    relative: float = _RELATIVE_LIMIT,
 ) -> tf.Tensor:
-    """KITTI's Fl, in [0, 1]: the share of errors above both 3 px and 5% of the true length."""
+    """KITTI's Fl, in [0, 1]: the share of errors above both 3 px and 5% of the true length.
+
+    `relative` is that 5%. KITTI 2012's rule has 0.
+    """
     difference, true, known = labelled_difference(true, predicted, valid)
-    return masked_mean(_is_outlier(length(difference), true), known)
+    return masked_mean(_is_outlier(length(difference), true, relative), pixel_weights(known, valid))
 
 
 def inlier_rate(
@@ -48,16 +59,16 @@ def inlier_rate(
 ) -> tf.Tensor:
     """The share of errors below `threshold` pixels, in [0, 1]: RAFT's 1px, 3px and 5px."""
     difference, _, known = labelled_difference(true, predicted, valid)
-    return masked_mean(length(difference) < threshold, known)
+    return masked_mean(length(difference) < threshold, pixel_weights(known, valid))
 
 
-def _is_outlier(error: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
+def _is_outlier(error: tf.Tensor, true: tf.Tensor, relative: float) -> tf.Tensor:
     # Negated, so that a NaN prediction is an outlier.
-    return ~(error <= tf.maximum(3.0, 0.05 * length(true)))
+    return ~(error <= tf.maximum(3.0, relative * length(true)))
 
 
 class _FlowMetric(keras.metrics.Metric):
-    """A running mean of a score per pixel. `sample_weight` is the validity mask."""
+    """A running mean of a score per pixel. `sample_weight` is `valid`."""
 
     def __init__(self, name: str, average: str, dtype: str | None = None) -> None:
         super().__init__(name=name, dtype=dtype or "float32")
@@ -72,10 +83,11 @@ class _FlowMetric(keras.metrics.Metric):
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> None:
         difference, true, known = labelled_difference(y_true, y_pred, sample_weight)
+        known = pixel_weights(known, sample_weight)
         means = masked_mean(self._score(length(difference), true), known, axis=[-2, -1])
         weights = tf.reduce_sum(tf.cast(known, tf.float32), axis=[-2, -1])
         if self.average == "image":
-            weights = tf.minimum(weights, 1.0)
+            weights = tf.sign(weights)
         self.total.assign_add(tf.cast(tf.reduce_sum(means * weights), self.dtype))
         self.count.assign_add(tf.cast(tf.reduce_sum(weights), self.dtype))
 
@@ -87,10 +99,9 @@ class _FlowMetric(keras.metrics.Metric):
 
 
 @register
+@improves("down")
 class EndPointError(_FlowMetric):
     """`end_point_error` over all updates, averaged by `"pixel"` or by `"image"`."""
-
-    _direction = "down"
 
     def __init__(self, *, average: str = "pixel", name: str = "epe", **kwargs: Any) -> None:
         super().__init__(name, average, **kwargs)
@@ -100,23 +111,21 @@ class EndPointError(_FlowMetric):
 
 
 @register
+@improves("down")
 class OutlierRate(_FlowMetric):
     """`outlier_rate` over all updates, averaged by `"pixel"` or by `"image"`."""
-
-    _direction = "down"
 
     def __init__(self, *, average: str = "pixel", name: str = "outliers", **kwargs: Any) -> None:
         super().__init__(name, average, **kwargs)
 
     def _score(self, error: tf.Tensor, true: tf.Tensor) -> tf.Tensor:
-        return _is_outlier(error, true)
+        return _is_outlier(error, true, _RELATIVE_LIMIT)
 
 
 @register
+@improves("up")
 class InlierRate(_FlowMetric):
     """`inlier_rate` over all updates, averaged by `"pixel"` or by `"image"`."""
-
-    _direction = "up"
 
     def __init__(
         self,

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 
 from tf_flowops._core.arguments import choice
+from tf_flowops._core.keras_internals import all_layers
 from tf_flowops.layers import ALGORITHMS, SparseConv2D, check_sparsity
 from tf_flowops.models import FlowModel, places
 
@@ -38,10 +39,10 @@ def sparsify(
     if not model.built:
         raise ValueError(f"build {_named(model)} before pruning it: it has no weights yet")
     skip = {skip} if isinstance(skip, str) else set(skip)
-    if unknown := skip - {layer.name for layer in _inside(model)}:
+    if unknown := skip - {layer.name for layer in all_layers(model)}:
         raise ValueError(f"skip names layers that {_named(model)} lacks: {sorted(unknown)}")
     skipped = {
-        id(part) for layer in _inside(model) if layer.name in skip for part in _inside(layer)
+        id(part) for layer in all_layers(model) if layer.name in skip for part in all_layers(layer)
     }
     algorithm = choice("algorithm", algorithm, ALGORITHMS)
     return _Pruner(check_sparsity(sparsity), algorithm, skipped).copy(model)
@@ -68,7 +69,7 @@ class _Pruner:
             return self._copy_graph(layer)
         if self._wants(layer) and type(layer) in _CONVOLUTIONS:
             return self._prune(layer, getattr(layer, "reference_ops", False))
-        if any(map(self._wants, _inside(layer))):
+        if any(map(self._wants, all_layers(layer))):
             raise TypeError(
                 f"sparsify cannot reach the convolution in {_named(layer)}: pass "
                 f"skip=[{layer.name!r}] to leave it dense"
@@ -92,7 +93,6 @@ class _Pruner:
         copy = model.clone()
         copied = dict(places(copy))
         for path, place in places(model):
-            copied[path].layer.trainable = place.layer.trainable
             if self._wants(place.layer):
                 copied[path].put(self._prune(place.layer, model.reference_ops))
         return copy
@@ -111,11 +111,6 @@ class _Pruner:
 
 def _is_graph(model: object) -> bool:
     return isinstance(model, keras.Model) and isinstance(model, keras.Sequential | keras.Function)
-
-
-def _inside(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
-    """The layer and all its parts."""
-    return layer._flatten_layers()
 
 
 def _named(layer: object) -> str:

@@ -88,3 +88,14 @@ def test_a_plain_keras_model_fits_sparse_labels():
     assert before == pytest.approx(losses.end_point(TRUE, model(TRUE), valid).numpy(), 1e-5)
     model.fit(pairs, verbose=0, shuffle=False)
     assert losses.end_point(TRUE, model(TRUE)) < before / 4
+
+
+@pytest.mark.parametrize("loss", [*OBJECTS, losses.Mixture()], ids=lambda loss: loss.name)
+def test_float_weights_weigh_as_repeated_pairs_would(loss):
+    def judged(pairs, weights=None):
+        flows = [flow[pairs] for flow in LEVELS]
+        flows = [losses.Prediction(f, f) for f in flows] if loss.reads_uncertainty else flows
+        return loss(TRUE[pairs], flows, weights).numpy()
+
+    weights = np.ones(TRUE.shape[:-1]) * [[[0.2]], [[0.6]]]
+    assert judged([0, 1], weights) == pytest.approx(judged([0, 1, 1, 1]), 1e-5)

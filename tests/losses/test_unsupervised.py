@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.models.helpers import shifted_pairs
 from tests.support.external import external
 from tf_flowops import data, geometry, losses, metrics
 
@@ -150,3 +151,10 @@ def test_training_on_the_loss_alone_lowers_the_true_error_of_a_real_pair():
     for _ in range(60):
         step()
     assert error() < before / 2
+
+
+@pytest.mark.parametrize("occlusion", ["fb", "disocc"])
+def test_hiding_every_pixel_does_not_pay_by_default(occlusion):
+    frames, true, _ = shifted_pairs(32, 48)
+    loss = losses.Unsupervised(occlusion=occlusion)
+    assert loss(frames, (true + 99, true + 99)) > 2 * loss(frames, (true, -true))

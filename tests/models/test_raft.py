@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.models.helpers import full_precision  # noqa: F401
+from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
 from tests.support.external import external
 from tf_flowops import io, models
 
@@ -115,3 +115,19 @@ def test_a_missing_or_foreign_file_is_named(name, tmp_path):
     (tmp_path / name).write_text("These are not weights.")
     with pytest.raises(io.FileFormatError, match=name):
         models.load(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["raft_small", "raft_large"])
+def test_torchvisions_state_dicts_give_torchvisions_flow(name, tmp_path):
+    torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
+    torch.manual_seed(0)
+    theirs = getattr(torchvision.models.optical_flow, name)().eval()
+    for tensor in theirs.state_dict().values():
+        if tensor.ndim == 1:  # norms start all alike
+            tensor += 0.1 * torch.rand_like(tensor)
+    torch.save(theirs.state_dict(), tmp_path / "raft.pth")
+    frames = shifted_pairs(128, 136)[0]
+    with torch.no_grad():
+        flows = theirs(*(torch.tensor(2 * x - 1).permute(0, 3, 1, 2) for x in frames), 2)
+    ours = models.load(tmp_path / "raft.pth")(frames, iterations=2)
+    np.testing.assert_allclose(ours, flows[-1].permute(0, 2, 3, 1), atol=2e-3)

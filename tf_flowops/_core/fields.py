@@ -60,8 +60,25 @@ def known_flow(
                 f"valid must have shape {known.shape}, one value for each pixel of {name}, "
                 f"got {given.shape}"
             )
-        known &= tf.cast(valid, tf.float32) > 0
+        known = tf.logical_and(*_unbroadcast(known, tf.cast(valid, tf.float32) > 0))
     return tf.where(known[..., None], flow, 0.0), known
+
+
+def pixel_weights(known: tf.Tensor, valid: TensorLike | None) -> tf.Tensor:
+    """The mask `known`, unless `valid` holds floats, which then weigh the known pixels."""
+    valid = known if valid is None else tf.convert_to_tensor(valid)
+    if not valid.dtype.is_floating:
+        return known
+    return tf.where(known, tf.reshape(tf.cast(valid, tf.float32), tf.shape(known)), 0.0)
+
+
+def _unbroadcast(first: tf.Tensor, second: tf.Tensor) -> list[tf.Tensor]:
+    """Both as they are, through ops that fail if their shapes differ. XLA ignores assertions."""
+    if first.shape.is_fully_defined() and second.shape.is_fully_defined():
+        return [first, second]
+    name, shape = "must_cover_the_same_pixels", first.shape.merge_with(second.shape)
+    ways = (first, second), (second, first)
+    return [tf.ensure_shape(tf.broadcast_to(a, tf.shape(b), name), shape) for a, b in ways]
 
 
 def labelled_difference(
@@ -71,6 +88,7 @@ def labelled_difference(
     true, known = known_flow(true, valid, "true")
     predicted = as_flow(predicted, "predicted")
     check_same_pixels(true=true, predicted=predicted)
+    true, predicted = _unbroadcast(true, predicted)
     return tf.where(known[..., None], predicted - true, 0.0), true, known
 
 
@@ -82,9 +100,11 @@ def length(vectors: tf.Tensor) -> tf.Tensor:
 
 
 def masked_mean(values: tf.Tensor, mask: tf.Tensor, axis: TensorLike | None = None) -> tf.Tensor:
-    """The mean of `values` where the bool `mask` is set, or 0 where it is set nowhere."""
-    total = tf.reduce_sum(tf.where(mask, tf.cast(values, tf.float32), 0.0), axis)
-    return total / tf.maximum(tf.reduce_sum(tf.cast(mask, tf.float32), axis), 1.0)
+    """The mean of `values` under a mask or weights, or 0 where these are 0 everywhere."""
+    weights = tf.cast(mask, tf.float32)
+    counted = tf.where(tf.cast(mask, tf.bool), tf.cast(values, tf.float32), 0.0)
+    total = tf.reduce_sum(counted if mask.dtype.is_bool else counted * weights, axis)
+    return tf.math.divide_no_nan(total, tf.reduce_sum(weights, axis))
 
 
 def size_of(image: tf.Tensor) -> tuple[Extent, Extent]:

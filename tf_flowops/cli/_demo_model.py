@@ -5,6 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import backward_warp, layers
+from tf_flowops.models import leaky_relu
 
 TRAINING_SIZE = (192, 288)
 LEVEL_CHANNELS = (16, 24, 32, 32)  # at 1/2 to 1/16 of that size
@@ -12,13 +13,8 @@ SMOOTHNESS = 0.05
 EDGE_SHARPNESS = 10.0
 
 
-def leaky_relu(values: tf.Tensor) -> tf.Tensor:
-    # TensorFlow's graph optimiser trips over the built-in op in a shared layer, and logs an error.
-    return tf.maximum(values, 0.2 * values)
-
-
 def convolve(channels: int, stride: int = 1) -> keras.Layer:
-    return keras.layers.Conv2D(channels, 3, stride, "same", activation=leaky_relu)
+    return keras.layers.Conv2D(channels, 3, stride, "same", activation=lambda x: leaky_relu(x, 0.2))
 
 
 def small_pwc_net() -> keras.Model:

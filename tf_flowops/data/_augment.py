@@ -15,6 +15,7 @@ from tf_flowops._core.fields import (
     known_flow,
     luminance,
     pixel_grid,
+    pixel_weights,
     size_of,
 )
 from tf_flowops.data._random import Draws, as_seed
@@ -79,6 +80,7 @@ class Augmentation:
         if not labels:
             return ((crops[0], crops[1]),)
         flow, known = known_flow(*labels)
+        known = pixel_weights(known, labels[1] if labels[1:] else None)
         check_same_pixels(first=first, flow=flow)
         return (crops[0], self._erase(draws, crops[1])), *_flow_between(*views, flow, known)
 
@@ -168,14 +170,16 @@ def _refuse_0_to_255(*frames: tf.Tensor) -> None:
 def _flow_between(
     first: _View, second: _View, flow: tf.Tensor, known: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The flow from one crop to the other, and its validity, given those of the frames."""
-    sources, weights = first.sources(), tf.cast(known, tf.float32)[..., None]
+    """The flow from one crop to the other, and its mask or weights, given those of the frames."""
+    sources, valid = first.sources(), known
+    weights = tf.cast(known, tf.float32)[..., None]
     # Known where the nearest pixel is, and blended from known pixels only.
-    known = sample(weights[None], tf.round(sources)[None])[0] > 0
+    nearest = sample(weights[None], tf.round(sources)[None])[0]
+    known, weights = nearest > 0, tf.sign(weights)
     flow, share = tf.split(first.crop(tf.concat([flow, weights], axis=-1))[0], [2, 1], axis=-1)
     targets = sources - second.centre + tf.math.divide_no_nan(flow, share)
     flow = _rotate(targets, -second.angle) / second.step - first.offsets()
-    return tf.where(known, flow, 0.0), known[..., 0]
+    return tf.where(known, flow, 0.0), tf.cast(nearest[..., 0], valid.dtype)
 
 
 def _rotate(points: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:

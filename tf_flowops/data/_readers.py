@@ -110,11 +110,13 @@ def video(
     seed: int | None = None,
     shard: tuple[int, int] = (0, 1),
     buffer_size: int = 128,
+    keep: Callable[[int], bool] = lambda number: True,
 ) -> tf.data.Dataset:
     """Each frame of a video with the one `step` later, as `((first, second),)`.
 
     A video is decoded in order, so `shuffle` mixes it through a buffer of `buffer_size` pairs, at
-    6 bytes a pixel, or 12 with more than 8 bits. The other options are those of `from_pairs`.
+    6 bytes a pixel, or 12 with more than 8 bits. `keep` chooses pairs by the number of their first
+    frame. The other options are those of `from_pairs`.
     """
     index, count = check_shard(shard)
     integer("step", step)
@@ -126,9 +128,9 @@ def video(
 
     def pairs() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         recent: collections.deque[np.ndarray] = collections.deque(maxlen=step + 1)
-        for frame in read_video_pixels(file):
+        for number, frame in enumerate(read_video_pixels(file), -step):
             recent.append(to_rgb(frame))
-            if len(recent) > step:
+            if number >= 0 and keep(number):
                 yield recent[0], recent[-1]
 
     packed = tuple(tf.TensorSpec(spec.shape, dtypes[0]) for spec in UNLABELLED_SPEC[0])

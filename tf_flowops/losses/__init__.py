@@ -1,10 +1,12 @@
 """Losses for flow: functions for a training loop of your own, and objects for `compile`.
 
 Each returns a float32 scalar. Frames are [N, H, W, 3] in [0, 1], flow is [N, H, W, 2] as (dx, dy)
-in pixels, and a mask is [N, H, W]. `predictions` is a list of flows that ends with the final one.
-Each spans the whole frame, at any resolution, and is measured in its own pixels.
+in pixels, and `valid` is a mask or float weights [N, H, W]. `predictions` is a list of flows that
+ends with the final one. Each spans the whole frame, at any resolution, and is measured in its own
+pixels.
 """
 
+from tf_flowops.losses import _plain_models  # noqa: F401
 from tf_flowops.losses._base import FlowLoss
 from tf_flowops.losses._mixture import Mixture, mixture
 from tf_flowops.losses._prediction import Prediction
@@ -26,6 +28,13 @@ from tf_flowops.losses._terms import (
     smoothness,
 )
 from tf_flowops.losses._unsupervised import Unsupervised, unflow_terms
+
+# isort: split
+# For `models` and `training`.
+from tf_flowops.losses._base import final_flow as final_flow
+from tf_flowops.losses._base import penalties as penalties
+from tf_flowops.losses._judging import judge as judge
+from tf_flowops.losses._judging import knows_uncertainty as knows_uncertainty
 
 __all__ = [
     "EndPoint",

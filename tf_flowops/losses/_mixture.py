@@ -5,10 +5,9 @@ from collections import abc
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike
-from tf_flowops._core.fields import as_flow, as_xy, known_flow, masked_mean, size_of
+from tf_flowops._core.fields import as_flow, as_xy, known_flow, masked_mean, pixel_weights, size_of
 from tf_flowops._core.registry import register
-from tf_flowops.geometry import resize_sparse_flow
-from tf_flowops.losses._base import FlowLoss
+from tf_flowops.losses._base import FlowLoss, at_level
 from tf_flowops.losses._prediction import NARROW_SCALE, Prediction, components
 
 _ERROR_WEIGHT, _LIKELIHOOD_WEIGHT, _FINAL_WEIGHT = 0.8, 0.5, 2.0
@@ -34,12 +33,13 @@ def mixture(
             "model.predictions(inputs, uncertainty=True) returns"
         )
     true, known = known_flow(true, valid, "true")
+    known = pixel_weights(known, valid)
     total, shape = 0.0, tf.TensorShape(None)
     for steps_left, (flow, numbers) in enumerate(reversed(predictions)):
         flow = as_flow(flow, "predictions")
         if not (shape.is_fully_defined() and flow.shape == shape):
             shape = flow.shape
-            level_true, level_known = resize_sparse_flow(true, known, size_of(flow))
+            level_true, level_known = at_level(true, known, flow)
         pixel_size = as_xy(size_of(true)) / as_xy(size_of(flow))
         error = tf.reduce_sum(tf.abs(flow - level_true) * pixel_size, -1)
         loss = _ERROR_WEIGHT * _mean_of_softened_pairs(error, level_known)

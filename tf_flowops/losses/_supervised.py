@@ -11,11 +11,12 @@ from tf_flowops._core.fields import (
     labelled_difference,
     length,
     masked_mean,
+    pixel_weights,
     size_of,
 )
 from tf_flowops._core.registry import register
-from tf_flowops.geometry import resize_flow, resize_sparse_flow
-from tf_flowops.losses._base import FlowLoss, as_predictions
+from tf_flowops.geometry import resize_flow
+from tf_flowops.losses._base import FlowLoss, as_predictions, at_level
 from tf_flowops.metrics import end_point_error
 
 _LEVEL_WEIGHTS = (0.32, 0.08, 0.02, 0.01, 0.005)
@@ -44,12 +45,13 @@ def sequence(
     true, known = known_flow(true, valid, "true")
     if max_flow is not None:
         known &= length(true) < max_flow
+    weights = pixel_weights(known, valid)
     total = 0.0
     for flow in as_predictions(predictions):
         if not (flow.shape[-3:].is_fully_defined() and flow.shape[-3:] == true.shape[-3:]):
             flow = resize_flow(flow, size_of(true))
         difference, _, _ = labelled_difference(true, flow, known)
-        total = gamma * total + masked_mean(tf.reduce_mean(tf.abs(difference), axis=-1), known)
+        total = gamma * total + masked_mean(tf.reduce_mean(tf.abs(difference), axis=-1), weights)
     return total
 
 
@@ -73,12 +75,13 @@ def multi_scale(
             f"got {len(predictions)} predictions but {len(weights)} weights: "
             "give one weight for each level, from coarse to fine"
         )
+    known = pixel_weights(known, valid)
     full_size = as_xy(size_of(true))
     total = 0.0
     for weight, flow in zip(weights, predictions, strict=True):
         size = as_xy(size_of(flow))
         to_units = full_size / size / unit
-        level_true, level_known = resize_sparse_flow(true, known, size_of(flow))
+        level_true, level_known = at_level(true, known, flow)
         error = end_point(level_true * to_units, flow * to_units, level_known)
         total += weight * tf.reduce_prod(size) * error
     return total

@@ -26,6 +26,8 @@ _TERMS = (
     "occlusion",
     "symmetry",
 )
+_USUAL_TERMS = {"census": 1.0, "smoothness_2": 3.0}
+_OCCLUSION_TERMS = {"consistency": 0.2, "occlusion": 12.4}
 # On the scale of `forward_warp`, where an undisturbed pixel reads 2π.
 _DISOCCLUDED_BELOW = 0.8
 
@@ -103,7 +105,8 @@ class Unsupervised(FlowLoss):
 
     Args:
         terms: a weight for each wanted term of `unflow_terms`. The default is
-            `{"census": 1.0, "smoothness_2": 3.0}`.
+            `{"census": 1.0, "smoothness_2": 3.0}`. With `occlusion` it also has
+            `{"consistency": 0.2, "occlusion": 12.4}`, or hiding every pixel would score best.
         occlusion: None, "fb" or "disocc", as in `unflow_terms`.
         border: the margin to ignore, as a share of the frame's shorter side. With None, pixels
             whose target leaves the frame are ignored instead.
@@ -111,6 +114,8 @@ class Unsupervised(FlowLoss):
             belongs to the final prediction, and the first also to any coarser level.
         gamma: the factor per step back among predictions of one resolution, such as RAFT's.
     """
+
+    needs_labels = False
 
     def __init__(
         self,
@@ -123,7 +128,8 @@ class Unsupervised(FlowLoss):
         gamma: float = 0.8,
         name: str | None = None,
     ) -> None:
-        terms = {"census": 1.0, "smoothness_2": 3.0} if terms is None else dict(terms)
+        usual = _USUAL_TERMS | (_OCCLUSION_TERMS if occlusion else {})
+        terms = usual if terms is None else dict(terms)
         _check_options(terms, occlusion)
         if border is not None and not 0 <= border < 0.5:
             raise ValueError(f"border must be None, or from 0 to below 0.5, got {border}")

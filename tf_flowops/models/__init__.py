@@ -8,10 +8,13 @@ from tf_flowops.models.flownet import FlowNetC, PWCNet
 from tf_flowops.models.raft import RAFT
 
 # isort: split
-# For `cli`, `pruning` and the top level.
+# For `cli`, `pruning`, `training` and the top level.
+from tf_flowops.models._base import BuiltModel as BuiltModel
 from tf_flowops.models._convert import export_checked as export_checked
 from tf_flowops.models._export import export_portable as export_portable
+from tf_flowops.models._load import origins as origins
 from tf_flowops.models._pruned_layers import places as places
+from tf_flowops.models.flownet import leaky_relu as leaky_relu
 
 __all__ = [
     "MAX_PIXELS",

@@ -8,28 +8,23 @@ import keras
 import tensorflow as tf
 
 from tf_flowops import _native, losses, metrics
-from tf_flowops._core.fields import known_flow, size_of
-from tf_flowops.geometry import resize_flow
-from tf_flowops.losses import FlowLoss
-from tf_flowops.models import _pruned_layers, _replicas
-from tf_flowops.models._framing import stack_frames
+from tf_flowops._core.fields import known_flow, pixel_weights
+from tf_flowops._core.keras_internals import MaskedModel, all_layers, mark_as_called
+from tf_flowops._native.xla import suggest_tuning
+from tf_flowops.losses import FlowLoss, final_flow
+from tf_flowops.models import _frozen_layers, _pruned_layers, _replicas
 from tf_flowops.models._twins import twins
 
 FRAMES_SHAPE = [(None, None, None, 3)] * 2
+_SAVED_LAYERS = ("pruned_layers", "frozen_layers")
 _TRIAL_EXTENT = 256  # of the frames on which layers are built, where any size would do
 
 
-def final_flow(outputs: Any, frames: tf.Tensor) -> tf.Tensor:
-    """A model's flow, or the last of its list of flows, as float32 at the size of `frames`."""
-    flow = tf.cast(outputs[-1] if isinstance(outputs, list | tuple) else outputs, tf.float32)
-    same_size = flow.shape[1:3].is_fully_defined() and flow.shape[1:3] == frames.shape[1:3]
-    return flow if same_size else resize_flow(flow, size_of(frames))
-
-
-class FlowModel(keras.Model):
+class FlowModel(MaskedModel):
     """Maps RGB frames `[first, second]`, [N, H, W, 3] in [0, 1], to float32 flow [N, H, W, 2].
 
-    A subclass makes its layers in its constructor, and writes `predictions`.
+    A subclass writes `predictions`. It makes its layers in its constructor or in `build`, and they
+    may make their weights on their first call.
 
     Args:
         reference_ops: use `tf_flowops.reference` in place of the native ops. It is slower, and
@@ -55,6 +50,7 @@ class FlowModel(keras.Model):
         return model
 
     def __init__(self, *, reference_ops: bool = False, **kwargs: Any) -> None:
+        self._take_saved_layers(kwargs)  # here too, for a subclass with a `from_config` of its own
         super().__init__(**{**kwargs, "autocast": False})
         self.reference_ops = reference_ops
         self.supports_jit = reference_ops or _native.supports_jit()
@@ -78,34 +74,93 @@ class FlowModel(keras.Model):
 
         For example, `model.clone(dtype="mixed_bfloat16")` or `model.clone(reference_ops=True)`.
         """
-        copy = self.from_config({**self.get_config(), **changes})
+        config = self.get_config() | changes
+        if "trainable" in changes:
+            del config["frozen_layers"]
+        copy = self.from_config(config)
+        if not copy.built and (shapes := self.get_build_config()):
+            copy.build_from_config(shapes)
         copy.set_weights(self.get_weights())
+        if "trainable" in changes:
+            copy.trainable = changes["trainable"]
+        else:
+            for theirs, ours in zip(copy.weights, self.weights, strict=True):
+                theirs.trainable = ours.trainable
         return copy
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "FlowModel":
-        arguments = dict(config)
-        pruned = arguments.pop("pruned_layers", {})
+        arguments = {name: value for name, value in config.items() if name not in _SAVED_LAYERS}
+        if cls.get_config is FlowModel.get_config:
+            arguments = keras.saving.deserialize_keras_object(arguments, custom_objects)
         model = cls(**arguments)
-        _pruned_layers.restore(model, pruned)
+        model._take_saved_layers(dict(config))
+        if model.built:
+            model._finish_building(FRAMES_SHAPE)
         return model
 
+    def _take_saved_layers(self, config: dict[str, Any]) -> None:
+        """Keeps them until the layers are built."""
+        object.__setattr__(self, "_saved_layers", [config.pop(key, None) for key in _SAVED_LAYERS])
+
     def get_config(self) -> dict[str, Any]:
-        pruned = _pruned_layers.describe(self)
-        return {
-            **self._arguments,
+        common = {
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
             "reference_ops": self.reference_ops,
+        }
+        taken = inspect.signature(type(self).__init__).parameters
+        if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in taken.values()):
+            common = {name: value for name, value in common.items() if name in taken}
+        own = {name: value for name, value in self._arguments.items() if name not in common}
+        pruned = _pruned_layers.describe(self)
+        return {
+            **keras.saving.serialize_keras_object(own),
+            **common,
+            "frozen_layers": _frozen_layers.describe(self),
             **({"pruned_layers": pruned} if pruned else {}),
         }
 
+    def get_build_config(self) -> dict[str, Any] | None:
+        # Keras has none for a model of which only `predictions` has been called.
+        return super().get_build_config() or (
+            {"input_shape": FRAMES_SHAPE} if self.weights else None
+        )
+
+    def build_from_config(self, config: dict[str, Any]) -> None:
+        (shape,) = config.get("shapes_dict", config).values()
+        self.build(shape)
+        self._finish_building(shape)
+
     def build(self, input_shape: Any) -> None:
-        """Makes the layers' weights by tracing `predictions`."""
+        """Makes the layers' weights by calling `predictions`."""
+        self._make_weights(input_shape)
+
+    def _make_weights(self, input_shape: Any) -> None:
+        def is_built() -> bool:
+            return all(layer.built for layer in all_layers(self)[1:])
+
+        def trial(frames: tf.Tensor, training: bool = True) -> None:
+            options = {"uncertainty": True} if losses.knows_uncertainty(self) else {}
+            self.predictions([frames, frames], training=training, **options)
+
         shape = [1, *(extent or _TRIAL_EXTENT for extent in input_shape[0][1:3]), 3]
-        trial = tf.function(lambda x: self.predictions([x, x], training=True), autograph=False)
-        trial.get_concrete_function(tf.TensorSpec(shape))
+        with tf.init_scope():
+            if not is_built():
+                trial(tf.zeros(shape), training=False)
+            # Layers that only training uses are traced, since a run would move batch norms.
+            if not is_built():
+                tf.function(trial, autograph=False).get_concrete_function(tf.TensorSpec(shape))
+
+    def _finish_building(self, input_shape: Any) -> None:
+        """A subclass's own `build` may leave layers without weights, which would then not load."""
+        self._make_weights(input_shape)
+        pruned, frozen = self._saved_layers
+        self._take_saved_layers({})
+        _pruned_layers.restore(self, pruned or {})
+        if frozen is not None:
+            _frozen_layers.restore(self, frozen)
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
         return (*input_shape[0][:3], 2)
@@ -140,11 +195,10 @@ class FlowModel(keras.Model):
         if self.optimizer is not None:
             self.optimizer.build(self.trainable_weights)
 
-    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
-        # To learn the shapes, Keras would average the replicas' batches, which fails on a mask.
-        if self._distribute_strategy is not None:
-            frames, flow = tf.zeros([1, 1, 1, 3]), tf.zeros([1, 1, 1, 2])
-            super()._maybe_symbolic_build(data_batch=((frames, frames), flow, flow[..., 0]))
+    def make_train_function(self, force: bool = False) -> Any:
+        if self.jit_compile:
+            suggest_tuning()
+        return super().make_train_function(force)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         with tf.GradientTape() as tape:
@@ -161,54 +215,28 @@ class FlowModel(keras.Model):
     def _judge(self, data: Any, training: bool) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
         """This replica's part of the loss, and the metrics, which it updates."""
         frames, true, valid = keras.utils.unpack_x_y_sample_weight(data)
+        if not self.built:
+            with tf.init_scope():
+                self.build([tuple(frame.shape) for frame in frames])
         if true is not None:
-            true, valid = known_flow(true, valid, "true")
-        if isinstance(self.loss, losses.Unsupervised):
-            flow, loss = self._unsupervised_loss(frames, training)
-        elif true is None:
-            raise ValueError(
-                "the data has no flow: yield ((first, second), flow, valid), or compile with "
-                "losses.Unsupervised()"
-            )
+            true, known = known_flow(true, valid, "true")
+            valid = pixel_weights(known, valid)
+        pairs = tf.cast(tf.shape(frames[0])[0], tf.float32)
+        if true is not None and getattr(self.loss, "needs_labels", True):
+            labelled = tf.reduce_sum(tf.cast(valid, tf.float32))
+            on_average = _replicas.mean(labelled)
+            share = tf.math.divide_no_nan(labelled, on_average)
+            pairs *= tf.sign(on_average)  # a batch without labels has no loss to report
         else:
-            flow, loss = self._supervised_loss(frames, true, valid, training)
-        self._mean_loss().update_state(loss * _replicas.count(), sample_weight=tf.shape(flow)[0])
-        return loss, self.compute_metrics(frames, true, tf.stop_gradient(flow), valid)
-
-    def _supervised_loss(
-        self, frames: Any, true: tf.Tensor, valid: tf.Tensor, training: bool
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        if not isinstance(self.loss, FlowLoss):
+            share = 1.0
+        if true is None or isinstance(self.loss, FlowLoss):
+            flow, loss = losses.judge(self, self.loss, frames, true, valid, training)
+            loss = loss * share + losses.penalties(self)
+        else:
             flow = self(frames, training=training)
-            return flow, self.compute_loss(frames, true, flow, valid, training)
-        if isinstance(self.loss, losses.EndPoint):
-            last = predictions = self(frames, training=training)
-        elif self.loss.reads_uncertainty:
-            predictions = self._with_uncertainty(frames, training)
-            last = predictions[-1].flow
-        else:
-            last = predictions = self.predictions(frames, training=training)
-        loss = self.loss(true, predictions, valid) * _replicas.relative_share(valid)
-        return final_flow(last, frames[0]), loss + self._penalties()
-
-    def _with_uncertainty(self, frames: Any, training: bool) -> list[losses.Prediction]:
-        if "uncertainty" not in inspect.signature(self.predictions).parameters:
-            raise ValueError(
-                f"{type(self.loss).__name__} reads the uncertainty, but {type(self).__name__} has "
-                "none: its predictions take no `uncertainty` argument"
-            )
-        return self.predictions(frames, training=training, uncertainty=True)
-
-    def _unsupervised_loss(self, frames: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        both_ways = [stack_frames(frames), stack_frames(frames[::-1])]
-        predictions = self.predictions(both_ways, training=training)
-        forward, backward = zip(*(tf.split(flow, 2) for flow in predictions), strict=True)
-        loss = self.loss(frames, (forward, backward))
-        return final_flow(forward, frames[0]), loss + self._penalties()
-
-    def _penalties(self) -> tf.Tensor | float:
-        """What the layers' regularisers add."""
-        return sum(tf.cast(penalty, tf.float32) for penalty in self.losses) / _replicas.count()
+            loss = self.compute_loss(frames, true, flow, valid, training)
+        self._mean_loss().update_state(loss * _replicas.count(), sample_weight=pairs)
+        return loss, self.compute_metrics(frames, true, tf.stop_gradient(flow), valid)
 
     def compute_metrics(
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
@@ -231,4 +259,7 @@ class BuiltModel(FlowModel):
     """A flow model whose constructor makes every weight, and ends with `build(FRAMES_SHAPE)`."""
 
     def build(self, input_shape: Any) -> None:
-        self._called = True  # so that `export` need not wait for a first call
+        mark_as_called(self)
+
+    def _make_weights(self, input_shape: Any) -> None:
+        """They are made."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import keras
 
+from tf_flowops._core.keras_internals import exchange_part
 from tf_flowops.layers import SparseConv2D
 
 
@@ -17,8 +18,7 @@ class Place(NamedTuple):
     layer: keras.layers.Layer
 
     def put(self, layer: keras.layers.Layer) -> None:
-        # Keras has no public way to exchange a built layer's parts.
-        self.owner._tracker.replace_tracked_value("layers", self.layer, layer)
+        exchange_part(self.owner, self.layer, layer)
         if self.item is None:
             setattr(self.owner, self.attribute, layer)
         else:

@@ -8,12 +8,8 @@ def count() -> int:
     return tf.distribute.get_strategy().num_replicas_in_sync
 
 
-def relative_share(valid: tf.Tensor) -> tf.Tensor | float:
-    """This replica's number of valid pixels, over the mean of all replicas."""
-    if count() == 1:
-        return 1.0
-    own = tf.reduce_sum(tf.cast(valid, tf.float32))
-    return tf.math.divide_no_nan(own, tf.distribute.get_replica_context().all_reduce("MEAN", own))
+def mean(own: tf.Tensor) -> tf.Tensor:
+    return own if count() == 1 else tf.distribute.get_replica_context().all_reduce("MEAN", own)
 
 
 def for_clipping(gradients: list[tf.Tensor], optimizer: keras.Optimizer) -> list[tf.Tensor]:

@@ -1,6 +1,7 @@
 """Renders batches of pairs from a seed."""
 
 import contextlib
+import copy
 import itertools
 import math
 from collections.abc import Iterator
@@ -73,6 +74,13 @@ class Scenes:
         self._atlas = as_atlas(tiles)
         self._unit = math.hypot(*self.size) / 2
         self._compiled = tf.function(self._render, jit_compile=True, autograph=False)
+
+    def copied_to(self, device: str) -> "Scenes":
+        """The same scenes, with their textures on `device`, so that it need not fetch them."""
+        other = copy.copy(self)
+        with tf.device(device):
+            other._atlas = tf.identity(self._atlas)
+        return other
 
     def render(self, seed: TensorLike, batch_size: int = 1) -> Rendered:
         """The batch that belongs to `seed`, which is one integer or two.

@@ -17,12 +17,12 @@ UNIT = 20.0  # every level predicts full-resolution pixels divided by this
 
 
 @register
-def leaky_relu(features: tf.Tensor) -> tf.Tensor:
+def leaky_relu(features: tf.Tensor, slope: float = 0.1) -> tf.Tensor:
     if tf.inside_function() and record.could_possibly_record():
         # With no op in between, TensorFlow's CPU optimiser fuses away the input that the gradient
         # reads, logs "remapper failed" and gives up all its fusions.
         features = tf.ensure_shape(features, features.shape)
-    return tf.nn.leaky_relu(features, 0.1)
+    return tf.nn.leaky_relu(features, slope)
 
 
 def hidden_layer(channels: int, filters: int, size: int = 3, **options: Any) -> keras.layers.Layer:

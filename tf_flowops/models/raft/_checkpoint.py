@@ -1,4 +1,4 @@
-"""Reads the checkpoints of RAFT's authors."""
+"""Reads the checkpoints of RAFT's authors, and torchvision's."""
 
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from tf_flowops.extras import MissingExtraError
 from tf_flowops.io import FileFormatError
 from tf_flowops.models.raft._encoder import Encoder, NormedConvolution
 from tf_flowops.models.raft._network import RAFT
+from tf_flowops.models.raft._torchvision import authors_names
 from tf_flowops.models.raft._update import ConvolutionalGRU
 
 # The authors scale the mask's logits in the network. We scale their weights, once.
@@ -36,6 +37,8 @@ def read_pytorch(path: Path) -> RAFT:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
         raise FileFormatError(f"{path}: cut off, or not a PyTorch file of plain weights") from error
+    if isinstance(state, dict) and isinstance(state.get("model"), dict):
+        state = state["model"]
     if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
         raise FileFormatError(f"{path}: not a PyTorch state dict, which holds only tensors")
     tensors = {str(key): value.detach().float().numpy() for key, value in state.items()}
@@ -47,7 +50,8 @@ class _Checkpoint:
 
     def __init__(self, path: Path, tensors: dict[str, np.ndarray]) -> None:
         self.path = path
-        self.unused = {key.removeprefix("module."): value for key, value in tensors.items()}
+        names = authors_names([key.removeprefix("module.") for key in tensors])
+        self.unused = dict(zip(names, tensors.values(), strict=True))
 
     def model(self) -> RAFT:
         small = "update_block.gru.convz.weight" in self.unused
@@ -121,4 +125,6 @@ class _Checkpoint:
         return tensor.astype(np.float32)
 
     def _foreign(self, reason: str) -> FileFormatError:
-        return FileFormatError(f"{self.path}: not a checkpoint of the authors' RAFT: {reason}")
+        return FileFormatError(
+            f"{self.path}: not a checkpoint of the authors' or torchvision's RAFT: {reason}"
+        )

@@ -1,0 +1,58 @@
+"""All that this package needs from Keras and its public API does not offer."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def all_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layer and all its parts, parents first."""
+    return layer._flatten_layers()
+
+
+def exchange_part(owner: keras.Layer, old: keras.Layer, new: keras.Layer) -> None:
+    """Makes a built layer count `new` among its parts, in the place of `old`."""
+    owner._tracker.replace_tracked_value("layers", old, new)
+
+
+def mark_as_called(model: keras.Model) -> None:
+    """Lets `export` go ahead without a first call."""
+    model._called = True
+
+
+def momentum_of(optimizer: keras.optimizers.Adam, variable: Any) -> keras.Variable:
+    return optimizer._momentums[optimizer._get_variable_index(variable)]
+
+
+def improves(direction: str) -> Callable[[Any], Any]:
+    """Tells callbacks such as `EarlyStopping` whether a metric class should go "up" or "down"."""
+
+    def mark(metric_class: Any) -> Any:
+        metric_class._direction = direction
+        return metric_class
+
+    return mark
+
+
+def extend_every_model(extension: Callable[..., Any]) -> None:
+    """Puts `extension(usual, model, ...)` around the method of `keras.Model` that has its name."""
+    usual = getattr(keras.Model, extension.__name__)
+
+    @functools.wraps(usual)
+    def method(*arguments: Any, **options: Any) -> Any:
+        return extension(usual, *arguments, **options)
+
+    setattr(keras.Model, extension.__name__, method)
+
+
+class MaskedModel(keras.Model):
+    """A model of frames, flow and a mask, which `fit` can build under a strategy."""
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        # To learn the shapes, Keras would average the replicas' batches, which fails on a mask.
+        if self._distribute_strategy is not None:
+            frames, flow = tf.zeros([1, 1, 1, 3]), tf.zeros([1, 1, 1, 2])
+            super()._maybe_symbolic_build(data_batch=((frames, frames), flow, flow[..., 0]))
