@@ -63,6 +63,8 @@ nav:
       - estimating.md
       - model_card.md
       - training.md
+      - own_network.md
+      - evaluating.md
       - pruning.md
   - Around flow:
       - files.md

@@ -1,4 +1,3 @@
-import csv
 import json
 
 import cv2
@@ -106,7 +105,8 @@ def test_evaluate_averages_by_pixel_and_by_image(workspace, capsys):
     assert scores["within_5px"] == pytest.approx((np.concatenate(errors) < 5).mean())
 
     assert command("evaluate", "list", "pairs.txt", "-m", "model.keras", "--each") == 0
-    heading, *rows = capsys.readouterr().out.splitlines()
+    summary, heading, *rows = capsys.readouterr().out.splitlines()
+    assert summary.startswith("model.keras on 2 pairs")
     assert "EPE by pixel" in heading
     assert [row.split()[0] for row in rows] == ["0_a.png", "1_a.png", "all"]
     assert f"{scores['epe']:.3f}" in rows[-1]
@@ -129,23 +129,6 @@ def test_evaluate_reproduces_the_authors_score(capsys):
     assert command("evaluate", "chairs", external("data/flyingchairs"), "-m", model, "--json") == 0
     scores = json.loads(capsys.readouterr().out)["regions"]["all"]
     assert scores["epe"] == pytest.approx(1.791, abs=0.01)
-
-
-@pytest.mark.parametrize(
-    "data_set",
-    [["list", "pairs.txt", "--validation", "list", "pairs.txt"], ["video", "clip.avi"]],
-    ids=["supervised", "unsupervised"],
-)
-def test_train_fine_tunes(workspace, capsys, data_set):
-    settings = ["--steps", 2, "--batch-size", 2, "--size", 16, 16, "--no-xla"]
-    assert command("train", *data_set, "--init", "model.keras", "-o", "run", *settings) == 0
-    assert "run is at step 2 of 2" in capsys.readouterr().out
-    before, after = models.load("model.keras"), models.load("run/last.keras")
-    assert all(map(np.array_equal, before.norm.get_weights(), after.norm.get_weights()))
-    assert not np.array_equal(before.head.kernel, after.head.kernel)
-    (row,) = csv.DictReader((workspace / "run/curve.csv").read_text().splitlines())
-    labelled = data_set[0] == "list"
-    assert bool(row["validation_epe"]) == (workspace / "run/best.keras").exists() == labelled
 
 
 @pytest.mark.parametrize(
@@ -174,6 +157,9 @@ def test_train_fine_tunes(workspace, capsys, data_set):
         ("train chairs clip -o run", "looked for data/"),
         ("train frames -o run", "needs a path"),
         ("train -o run --model raft --init model.keras", "leave out --model"),
+        ("train -o run --model model.keras", "A saved model goes after --init"),
+        ("train -o run --steps 9 --length-minutes 1", "leave one out"),
+        ("evaluate list pairs.txt --protocol raft", "is for sintel, kitti, chairs"),
         ("train -o run --steps 0", "steps must be between"),
     ],
 )

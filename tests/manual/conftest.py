@@ -26,6 +26,7 @@ FRAMES = [
     ("my_photographs/1.jpg", "my_photographs/2.jpg"),
     (f"{SINTEL}/final/cave/frame_0001.png", f"{SINTEL}/final/cave/frame_0002.png"),
     ("kitti2015/training/image_2/000000_10.png", "kitti2015/training/image_2/000000_11.png"),
+    ("kitti2015/testing/image_2/000000_10.png", "kitti2015/testing/image_2/000000_11.png"),
     *((f"FlyingChairs/data/{n}_img1.ppm", f"FlyingChairs/data/{n}_img2.ppm") for n in "12"),
 ]
 FLOWS = [

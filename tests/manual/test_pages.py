@@ -3,12 +3,13 @@
 import ast
 import re
 import shlex
-import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.stored.record import public_interface
+from tests.training.tiny import read_curve
 from tf_flowops.cli import main
 
 ROOT = Path(__file__).parents[2]
@@ -16,24 +17,32 @@ PAGES = {
     str(path.relative_to(ROOT)): re.findall(r"(?ms)^ *```(\w*)\n(.*?)^ *```$", path.read_text())
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 }
-WITH_TINY_NETWORKS = ("docs/deployment.md", "docs/model_card.md", "docs/training.md")
+WITH_TINY_NETWORKS = (
+    "docs/deployment.md",
+    "docs/model_card.md",
+    "docs/own_network.md",
+    "docs/training.md",
+)
 SMALLER = {
     r"\b(steps|steps_per_epoch|epochs)=[\d_]+": r"\1=1",
     r"\bbatch_size=\d+": "batch_size=1",
     r"\(\d{3}, \d{3}\)|(?<=generated\()(?=\))": "(16, 16)",
     r"Recipe\(": "Recipe(batch_size=1, validation_pairs=1, precision='float32', ",
 }
-SHORT_RUN = "--steps 1 --batch-size 1 --size 16 16 --validation-pairs 1 --precision float32"
+SHORT_RUN = "--batch-size 1 --size 16 16 --validation-pairs 1 --precision float32"
 
 
 @pytest.mark.filterwarnings("ignore:(?s).*tf.lite.Interpreter is deprecated")
 @pytest.mark.parametrize("page", [page for page, blocks in PAGES.items() if blocks])
-def test_the_examples_run(page, request):
+def test_the_examples_run(page, request, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     request.getfixturevalue("tiny_networks" if page in WITH_TINY_NETWORKS else "workspace")
     namespace = {}
     for language, block in PAGES[page]:
         assert language in ("python", "sh", "text", ""), "a language that no test runs"
-        if language == "python":
+        if module := re.match(r"# (\w+\.py)\n", block):
+            Path(module[1]).write_text(block)
+        elif language == "python":
             run_python(block, namespace, page)
         elif language == "sh":
             for line in block.replace("\\\n", "").splitlines():
@@ -54,9 +63,12 @@ def run_python(block, namespace, page):
 def run_command(words):
     if words[1] == "build":  # takes minutes, and has its own test
         return check_command("python", "build_ops.py", *words[2:])
-    if words[1] == "train":  # each is an example of its own, and not a run to resume
-        shutil.rmtree("run", ignore_errors=True)
-        words = [*words, *SHORT_RUN.split()]
+    if words[1] == "train":  # each takes one step, in a new run or in one that it resumes
+        folder = Path(words[words.index("-o") + 1])
+        step = int(read_curve(folder)[-1]["step"]) + 1 if folder.exists() else 1
+        timed = "--length-minutes" in words
+        length = ["--length-minutes", "1e-9"] if timed else ["--steps", str(step)]
+        words = [*words, *SHORT_RUN.split(), *length]
     with pytest.raises(SystemExit, match=r"^0$"):
         main(words[1:])
     if "-o" in words:

@@ -6,6 +6,7 @@ Never change an existing folder. Each stands for what users of that version have
 
 import inspect
 import json
+import tempfile
 from pathlib import Path
 
 import keras
@@ -14,6 +15,7 @@ import tensorflow as tf
 
 import tf_flowops
 from tests.support.harness import normal
+from tests.training import tiny
 from tf_flowops import layers
 from tf_flowops.compat import addons, prroi, sampler, softsplat
 
@@ -81,8 +83,16 @@ def public_interface(module=tf_flowops):
     return interface
 
 
+def record_run(folder):
+    """A run that has taken two steps, on pairs that the test makes again."""
+    with tempfile.TemporaryDirectory() as pairs:
+        tiny.run(tiny.write_pairs(Path(pairs)), folder, validate=True, changes={"steps": 2})
+    (folder / ".lock").unlink(missing_ok=True)
+
+
 def record(folder):
     folder.mkdir()
+    record_run(folder / "run")
     model = model_of_every_layer()
     np.savez_compressed(folder / "outputs.npz", *model(example_inputs()))
     model.save(folder / "layers.keras")

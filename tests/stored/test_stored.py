@@ -1,16 +1,19 @@
 """What users of each earlier version saved still opens, and what they wrote still runs."""
 
 import json
+import shutil
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorflow as tf
 
 from tests.stored.record import example_inputs, model_of_every_layer, public_interface
 from tests.support.harness import assert_all_close
-from tf_flowops import layers
+from tests.training import tiny
+from tf_flowops import io, layers, models, training
 
 VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))
 each_version = pytest.mark.parametrize("folder", VERSIONS, ids=[path.name for path in VERSIONS])
@@ -33,10 +36,48 @@ def test_a_saved_model_opens(device, folder):
 
 
 @each_version
+def test_a_run_resumes_with_its_network_weights_and_optimizer(folder, tmp_path):
+    run, listed = shutil.copytree(folder / "run", tmp_path / "run"), tiny.write_pairs(tmp_path)
+    with pytest.raises(ValueError, match=r"frozen layers.*its data is labelled"):
+        tiny.run(listed, run, changes={"freeze_batch_norm": True, "unsupervised": True})
+    assert isinstance(training.resumed(run, training.Recipe())[0], tiny.Tiny)
+
+    model, _ = tiny.run(listed, run, model_seed=1, changes={"steps": 2})
+    tiny.assert_same_weights(model, models.load(folder / "run/last.keras"))
+    before, after = (moments(each / "checkpoint.safetensors") for each in (folder / "run", run))
+    assert before <= after
+
+    assert tiny.run(listed, run, validate=True, changes={"steps": 4})[1] == 4
+    assert [row["step"] for row in tiny.read_curve(run)] == ["2", "4"]
+    assert safetensors.numpy.load_file(run / "checkpoint.safetensors")["optimizer/0"] == 4
+
+
+def moments(checkpoint):
+    arrays = safetensors.numpy.load_file(checkpoint).values()
+    return {array.tobytes() for array in arrays if array.dtype == np.float32}
+
+
+def test_a_damaged_checkpoint_from_before_checksums_is_refused(tmp_path):
+    run = shutil.copytree(VERSIONS[0] / "run", tmp_path / "run")
+    content = (run / "checkpoint.safetensors").read_bytes()
+    (run / "checkpoint.safetensors").write_bytes(content[:-1000] + bytes(1000))
+    before = tiny.contents(run)
+    with pytest.raises(io.FileFormatError, match="is damaged"):
+        tiny.run(tiny.write_pairs(tmp_path), run)
+    assert tiny.contents(run) == before
+
+
+@each_version
 def test_every_call_that_worked_still_does(folder):
     current = public_interface()
     for name, promised in json.loads((folder / "interface.json").read_text()).items():
         assert name in current
+        if name == "tf_flowops.training.Recipe":  # it leaves some defaults to the network
+            usual = training.Recipe().for_model(tiny.Tiny())
+            for parameter in current[name][1:]:
+                if parameter[0] in ("size", "optimizer", "learning_rate", "weight_decay"):
+                    is_open = [parameter[0], parameter[1], "None"] in promised
+                    parameter[2] = "None" if is_open else repr(getattr(usual, parameter[0]))
         assert all(parameter in current[name] for parameter in promised), name
         positional = [each for each in promised if each[1].startswith("POSITIONAL")]
         assert current[name][: len(positional)] == positional, name

@@ -1,5 +1,3 @@
-import csv
-import itertools
 import types
 
 import filelock
@@ -10,8 +8,9 @@ import tensorflow as tf
 
 from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
 from tests.training import tiny
+from tests.training.tiny import read_curve
 from tf_flowops import data, io, metrics, models, training
-from tf_flowops.training import _loop
+from tf_flowops.training import _learner, _loop
 from tf_flowops.training._batches import Batches
 
 
@@ -20,34 +19,23 @@ def listed(tmp_path_factory):
     return tiny.write_pairs(tmp_path_factory.mktemp("pairs"))
 
 
-def read_curve(folder):
-    with (folder / "curve.csv").open() as file:
-        return list(csv.DictReader(file))
-
-
 def test_one_cycle_rises_to_its_peak_and_falls_towards_zero():
     rates = training.OneCycle(0.5, 100, warmup=0.1)(np.arange(101)).numpy()
     assert (rates.argmax(), rates.max(), rates[100]) == (10, 0.5, 0)
     assert rates[[0, 55, 99]] == pytest.approx([0.5 / 11, 0.25, 0.5 / 90])
 
 
-def test_a_run_that_is_out_of_time_resumes_exactly(listed, tmp_path):
-    whole, _ = tiny.run(listed, tmp_path / "whole", changes={"steps": 30})
-    _, reached = tiny.run(listed, tmp_path / "parts", changes={"steps": 30}, minutes=1e-9)
-    assert 0 < reached < 30
-    resumed, reached = tiny.run(listed, tmp_path / "parts", changes={"steps": 30}, model_seed=1)
-    assert reached == 30
-    tiny.assert_same_weights(resumed, whole)
-    tiny.assert_same_weights(models.load(tmp_path / "parts" / "last.keras"), whole)
-    seconds = [float(row["seconds"]) for row in read_curve(tmp_path / "parts")]
-    assert seconds == sorted(seconds)
-
-
 def test_a_length_in_minutes_runs_the_schedule_by_the_clock_over_two_starts(
     listed, tmp_path, monkeypatch
 ):
-    ticks = itertools.count()
-    monkeypatch.setattr(_loop, "time", types.SimpleNamespace(monotonic=lambda: next(ticks)))
+    clock, means = [0], _learner.Learner.means
+
+    def a_second_later(learner):
+        clock[0] += 1
+        return means(learner)
+
+    monkeypatch.setattr(_learner.Learner, "means", a_second_later)
+    monkeypatch.setattr(_loop, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(_loop, "_GPU_STEPS_PER_LOOK", 1)
     timed = {"length_minutes": 0.2, "warmup": 0.25, "checkpoint_every": 1}
     assert tiny.run(listed, tmp_path, changes=timed, minutes=0.1)[1] < 12
@@ -85,8 +73,6 @@ def test_divergence_leaves_the_last_good_checkpoint(listed, tmp_path):
         tiny.run(listed, tmp_path, changes={"steps": 20, "learning_rate": 1e30})
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
-    with pytest.raises(ValueError, match="a run of another model"):
-        tiny.run(listed, tmp_path, changes={"freeze_batch_norm": True})
     with filelock.FileLock(tmp_path / ".lock"), pytest.raises(OSError, match="another run"):
         tiny.run(listed, tmp_path)
     (tmp_path / "checkpoint.safetensors").unlink()

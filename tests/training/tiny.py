@@ -1,5 +1,7 @@
 """A model that traces in a moment, and pairs on disk for it."""
 
+import csv
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -39,16 +41,25 @@ def write_pairs(folder, count=5):
     return folder / "pairs.txt"
 
 
-def run(listed, folder, *, model_seed=0, validate=False, changes=None, **options):
-    """Trains a new model for 6 steps, and returns it with the step that it reached."""
+def run(listed, folder, *, model=None, model_seed=0, validate=False, changes=None, **options):
+    """Trains `model` or a new one for 6 steps, and returns it with the step that it reached."""
     keras.utils.set_random_seed(model_seed)
-    model, pairs = Tiny(), data.layouts.file_list(listed)
+    model, pairs = model or Tiny(), data.layouts.file_list(listed)
     settings = {"steps": 6, "batch_size": 4, "size": (16, 16), "checkpoint_every": 2}
     settings |= {"learning_rate": 0.02, "clip_norm": 0.1, "precision": "float32", "xla": False}
     recipe = training.Recipe(**settings | (changes or {}))
     options = {"tensorboard": False, "progress": False, **options}
     validation = pairs[:2] if validate else None
     return model, training.train(model, pairs, folder, recipe, validation=validation, **options)
+
+
+def read_curve(folder):
+    with (folder / "curve.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
 
 
 def assert_same_weights(first, second):

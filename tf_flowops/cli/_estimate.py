@@ -51,6 +51,7 @@ def estimate(
     skip_damaged: _options.SkipDamaged = False,
     overwrite: _options.Overwrite = False,
     model: _options.Model = "default",
+    modules: _options.Import = None,
     iterations: _options.Iterations = None,
     scale: _options.Scale = 1.0,
     xla: _options.Xla = False,

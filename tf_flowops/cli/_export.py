@@ -22,6 +22,7 @@ def export(
         bool, typer.Option("--uncertainty", help="Also give the expected error.")
     ] = False,
     model: _options.Model = "default",
+    modules: _options.Import = None,
     iterations: _options.Iterations = None,
 ) -> None:
     """Writes a model in a form that runs without this package, and checks it."""

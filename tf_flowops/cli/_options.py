@@ -7,9 +7,19 @@ import keras
 import typer
 
 from tf_flowops import models
+from tf_flowops.cli._user_code import import_modules
 
 Model = Annotated[
     str, typer.Option("--model", "-m", help="'default', a .keras file or a RAFT checkpoint.")
+]
+Import = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--import",
+        metavar="MODULE",
+        callback=import_modules,
+        help="A module or .py file with the classes of your own model.",
+    ),
 ]
 Iterations = Annotated[
     int | None, typer.Option(min=1, max=1000, help="The model's effort, if not its own.")

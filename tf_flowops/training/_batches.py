@@ -1,5 +1,6 @@
 """Each replica's batches, from any step on."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -16,6 +17,12 @@ from tf_flowops.training._recipe import Recipe
 Source: TypeAlias = data.Scenes | Sequence[data.Pair] | tf.data.Dataset
 
 
+def is_labelled(source: Source) -> bool:
+    if isinstance(source, Sequence):
+        return all(pair.flow is not None for pair in source)
+    return isinstance(source, data.Scenes) or len(source.element_spec) > 1
+
+
 class Batches:
     def __init__(self, source: Source, recipe: Recipe, strategy: tf.distribute.Strategy) -> None:
         self.source, self._recipe, self._strategy = source, recipe, strategy
@@ -25,26 +32,24 @@ class Batches:
                 f"a batch of {recipe.batch_size} cannot be shared evenly "
                 f"between {strategy.num_replicas_in_sync} devices"
             )
-        self._specs = UNLABELLED_SPEC if recipe.unsupervised else LABELLED_SPEC
-        self._size: Any = source.size if isinstance(source, data.Scenes) else recipe.size
-        self._unreadable: Exception | None = None
-        # One XLA program has one device, and without CUDA kernels the renderer needs the CPU.
-        self._render = tf.function(self._rendered, jit_compile=supports_jit(), autograph=False)
-        if isinstance(source, Sequence):
-            if not source:
-                raise ValueError("there are no pairs to train on")
-            labelled = all(pair.flow is not None for pair in source)
-        else:
-            labelled = isinstance(source, data.Scenes) or len(source.element_spec) > 1
-        if not (labelled or recipe.unsupervised):
+        if isinstance(source, Sequence) and not source:
+            raise ValueError("there are no pairs to train on")
+        if not (is_labelled(source) or recipe.unsupervised):
             raise ValueError("the data has no flow, so it needs unsupervised training")
-
-    def blank(self) -> Any:
-        """One replica's batch of zeros."""
-        return tf.nest.map_structure(
-            lambda spec: tf.zeros([self.per_replica, *self._size, *spec.shape[2:]], spec.dtype),
+        self._specs: Any = UNLABELLED_SPEC if recipe.unsupervised else LABELLED_SPEC
+        if (
+            isinstance(source, tf.data.Dataset)
+            and len(self._specs) == len(source.element_spec) == 3
+        ):
+            kind = tf.float32 if source.element_spec[2].dtype.is_floating else tf.bool
+            self._specs = (*LABELLED_SPEC[:2], tf.TensorSpec([None, None], kind))
+        size: Any = source.size if isinstance(source, data.Scenes) else recipe.size
+        self.size = size
+        self.specs = tf.nest.map_structure(
+            lambda spec: tf.TensorSpec([self.per_replica, *size, *spec.shape[2:]], spec.dtype),
             self._specs,
         )
+        self._unreadable: Exception | None = None
 
     def starting_at(self, step: int) -> Iterator[Any]:
         if isinstance(self.source, data.Scenes):
@@ -63,30 +68,46 @@ class Batches:
 
     def generated(self, seed: tuple[int, int]) -> Any:
         """One replica's batch of `Scenes`, from the program that training has compiled."""
-        return self._render(tf.constant(seed, tf.int64))[0]
+        return self._programs[0](tf.constant(seed, tf.int64))[0]
 
-    def _rendered(self, seed: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        """A batch and the next seed. One from the host would make it wait for the device."""
+    @functools.cached_property
+    def _programs(self) -> list[Callable[[tf.Tensor], Any]]:
+        """For each device, what makes a batch and the next seed from a seed.
+
+        A seed from the host would make it wait for the device at every step.
+        """
         assert isinstance(self.source, data.Scenes)
-        example = self.source.render(seed, self.per_replica).example()
-        return example, seed + [0, self._strategy.num_replicas_in_sync]  # noqa: RUF005
+        stride = np.array([0, self._strategy.num_replicas_in_sync])
+
+        def program(scenes: data.Scenes, device: str) -> Callable[[tf.Tensor], Any]:
+            # Without CUDA kernels the renderer needs the CPU, and one XLA program has one device.
+            @tf.function(jit_compile=supports_jit(), autograph=False)
+            def render(seed: tf.Tensor) -> Any:
+                return scenes.render(seed, self.per_replica).example(), seed + stride
+
+            def on_device(seed: tf.Tensor) -> Any:
+                with tf.device(device) if device else contextlib.nullcontext():
+                    return render(seed)
+
+            return on_device
+
+        if self._strategy is tf.distribute.get_strategy():
+            return [program(self.source, "")]
+        devices = self._strategy.extended.worker_devices
+        return [program(self.source.copied_to(device), device) for device in devices]
 
     def _renderer(self, step: int) -> Callable[[], Any]:
-        def first_seed(replica: tf.distribute.experimental.ValueContext) -> tf.Tensor:
-            number = step * replica.num_replicas_in_sync + replica.replica_id_in_sync_group
-            return tf.constant([self._recipe.seed, number], tf.int64)
+        seeds: dict[int, tf.Tensor] = {}
 
-        seeds = self._strategy.experimental_distribute_values_from_function(first_seed)
-        render = self._render
-        if self._strategy is not tf.distribute.get_strategy():
-            render = tf.function(lambda x: self._strategy.run(self._render, (x,)), autograph=False)
-
-        def draw() -> Any:
-            nonlocal seeds
-            example, seeds = render(seeds)
+        def draw(replica: tf.distribute.experimental.ValueContext) -> Any:
+            number = replica.replica_id_in_sync_group
+            if number not in seeds:
+                first = step * replica.num_replicas_in_sync + number
+                seeds[number] = tf.constant([self._recipe.seed, first], tf.int64)
+            example, seeds[number] = self._programs[number % len(self._programs)](seeds[number])
             return example[: len(self._specs)]
 
-        return draw
+        return lambda: self._strategy.experimental_distribute_values_from_function(draw)
 
     def _dataset(self, step: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
         """Examples are numbered through the run, and each worker takes its part of every batch."""
@@ -99,7 +120,7 @@ class Batches:
             examples = self.source.repeat().shard(workers, worker)
         else:
             examples = numbers.map(self._reader(self.source), tf.data.AUTOTUNE)
-        augmentation = data.Augmentation(self._size, **self._recipe.augmentation)
+        augmentation = data.Augmentation(self.size, **self._recipe.augmentation)
 
         def augment(example: tuple[Any, ...], number: tf.Tensor) -> tuple[Any, ...]:
             return augmentation(example[: len(self._specs)], tf.stack([self._recipe.seed, number]))

@@ -2,22 +2,28 @@
 
 import csv
 import functools
-import tempfile
+import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import filelock
-import keras
 import numpy as np
-import safetensors.numpy
 import tensorflow as tf
 
 from tf_flowops import viz
 from tf_flowops._core.files import write_atomically
 from tf_flowops.extras import import_tool
-from tf_flowops.io import FileFormatError
 
-COLUMNS = ("step", "seconds", "learning_rate", "loss", "epe", "validation_epe")
+COLUMNS = (
+    "step",
+    "seconds",
+    "learning_rate",
+    "loss",
+    "epe",
+    "validation_epe",
+    "validation_warping_error",
+)
 
 
 class RunFolder:
@@ -29,6 +35,7 @@ class RunFolder:
         self.path, self._tensorboard = path, tensorboard
         self.checkpoint = path / "checkpoint.safetensors"
         self.best, self.last = path / "best.keras", path / "last.keras"
+        self._curve = path / "curve.csv"
         self._lock = filelock.FileLock(path / ".lock", blocking=False)
 
     def __enter__(self) -> "RunFolder":
@@ -42,54 +49,51 @@ class RunFolder:
             self._lock.acquire()
         except filelock.Timeout:
             raise BlockingIOError(f"another run is training in {self.path}") from None
+        for left_by_a_kill in self.path.glob(".*.partial"):
+            left_by_a_kill.unlink()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._lock.release()
 
-    def read_state(self, fresh: list[np.ndarray]) -> list[np.ndarray]:
-        """The checkpoint's arrays, which must be like `fresh`, or `fresh` if there is none."""
-        if not self.checkpoint.exists():
-            return fresh
+    def write(self, path: Path, content: bytes) -> None:
+        write_atomically(path, content, durable=True)
+
+    def is_whole(self, model: Path) -> bool:
         try:
-            saved = safetensors.numpy.load_file(self.checkpoint)
-        except safetensors.SafetensorError as error:
-            raise FileFormatError(f"{self.checkpoint} is damaged: {error}") from error
-        shapes = {str(index): np.shape(array) for index, array in enumerate(fresh)}
-        if {key: array.shape for key, array in saved.items()} != shapes:
-            raise ValueError(
-                f"{self.path} holds a run of another model: resume it with the model, the frozen "
-                "layers and any float16 that it began with, or choose another folder"
-            )
-        return [saved[key] for key in shapes]
+            with zipfile.ZipFile(model) as file:
+                return file.testzip() is None
+        except (FileNotFoundError, zipfile.BadZipFile):
+            return False
 
-    def write_state(self, arrays: list[np.ndarray]) -> None:
-        numbered = {str(index): np.asarray(array) for index, array in enumerate(arrays)}
-        write_atomically(self.checkpoint, safetensors.numpy.save(numbered))
-
-    def write_model(self, model: keras.Model, path: Path) -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            model.save(saved := Path(scratch, path.name))
-            write_atomically(path, saved.read_bytes())
+    def rows(self) -> list[dict[str, str]]:
+        if not self._curve.exists():
+            return []
+        rows = list(csv.DictReader(self._curve.read_text("utf-8-sig").splitlines()))
+        if not all(
+            (row.get("step") or "").isdecimal() and set(row) <= set(COLUMNS) for row in rows
+        ):
+            raise ValueError(f"{self._curve} is no longer as the run wrote it: move it elsewhere")
+        return rows
 
     def log(self, row: dict[str, float], shown: tuple[Any, ...]) -> None:
-        """Adds to the curve. `shown` is a batch's first frames, then its flows."""
-        with (self.path / "curve.csv").open("a", newline="") as file:
-            writer = csv.DictWriter(file, COLUMNS)
-            if not file.tell():
-                writer.writeheader()
-            writer.writerow({name: f"{value:.8g}" for name, value in row.items()})
+        """Adds to the curve. `shown` is a batch's first frames, then its flows, or is empty."""
         if self._tensorboard:
             with tf.device("/CPU:0"):
                 self._summarise(row, *(np.asarray(batch[:2]) for batch in shown))
+        writer = csv.DictWriter(text := io.StringIO(), COLUMNS)
+        writer.writeheader()
+        writer.writerows([*self.rows(), {name: f"{value:.9g}" for name, value in row.items()}])
+        self.write(self._curve, text.getvalue().encode())
 
-    def _summarise(self, row: dict[str, float], frames: np.ndarray, *flows: np.ndarray) -> None:
-        longest = viz.largest_magnitude(flows[-1]) if flows else None
-        pictures = [viz.flow_to_image(flow, max_magnitude=longest) for flow in flows]
+    def _summarise(self, row: dict[str, float], *shown: np.ndarray) -> None:
         with self._writer.as_default(step=int(row["step"])):
             for name in row.keys() - {"step"}:
                 tf.summary.scalar(name, row[name])
-            tf.summary.image("flow", tf.concat([frames, *pictures], axis=2))
+            if flows := shown[1:]:
+                longest = viz.largest_magnitude(flows[-1])
+                pictures = [viz.flow_to_image(flow, max_magnitude=longest) for flow in flows]
+                tf.summary.image("flow", tf.concat([shown[0], *pictures], axis=2))
 
     @functools.cached_property
     def _writer(self) -> tf.summary.SummaryWriter:

@@ -1,6 +1,7 @@
 """The training loop. Keras's `fit` can neither resume mid-epoch nor run on several workers."""
 
 import contextlib
+import dataclasses
 import itertools
 import math
 import sys
@@ -10,18 +11,25 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from tf_flowops import models
+from tf_flowops import data, models
 from tf_flowops._core.files import PathLike
 from tf_flowops._native.xla import tune_xla
+from tf_flowops.training import _identity, _migration
 from tf_flowops.training._batches import Batches, Source
+from tf_flowops.training._checkpoint import Checkpoint, read_tensors
 from tf_flowops.training._cluster import Cluster
 from tf_flowops.training._folder import RunFolder
+from tf_flowops.training._learner import Learner
+from tf_flowops.training._network import Network, load_saved
 from tf_flowops.training._recipe import Recipe
-from tf_flowops.training._validation import HeldOut, Validation
+from tf_flowops.training._results import Results
+from tf_flowops.training._signals import SIGNALS, HeldSignals
+from tf_flowops.training._validation import Validation
 
 # Looking at the loss makes the host wait for a GPU, which then runs out of work.
 _GPU_STEPS_PER_LOOK = 20
@@ -32,12 +40,12 @@ class DivergedError(ValueError):
 
 
 def train(
-    model: models.FlowModel,
+    model: keras.Model,
     source: Source,
     folder: PathLike,
     recipe: Recipe | None = None,
     *,
-    validation: HeldOut | None = None,
+    validation: Source | None = None,
     minutes: float | None = None,
     strategy: tf.distribute.Strategy | None = None,
     tensorboard: bool = True,
@@ -45,16 +53,21 @@ def train(
 ) -> int:
     """Trains `model`, or resumes the run in `folder`. Returns the step that it reached.
 
+    Ctrl-C and SIGTERM act once the step is finished and a checkpoint is written.
+
     Args:
-        model: made outside any strategy's scope. It ends with the last checkpoint's weights.
+        model: any Keras model that maps `[first, second]` to a flow, or to a list of flows that
+            ends with the final one. Make it outside any strategy's scope. It ends with the last
+            checkpoint's weights.
         source: `data.Scenes`, a list of `data.Pair`, or a data set of single examples.
         folder: gets `checkpoint.safetensors`, `last.keras`, `curve.csv` and `tensorboard/`.
-        validation: `data.Scenes` or labelled pairs, by which `best.keras` is chosen.
+        validation: such a source, by which `best.keras` is chosen. Labelled pairs score their
+            end-point error, and others their warping error.
         minutes: after this long, compiling included, write a checkpoint and return.
         strategy: a mirrored `tf.distribute` strategy. The default is one device.
     """
-    if not isinstance(model, models.FlowModel):
-        raise ValueError(f"only a FlowModel can be trained, not a {type(model).__name__}")
+    if not isinstance(model, keras.Model):
+        raise ValueError(f"only a Keras model can be trained, not a {type(model).__name__}")
     if minutes is not None and not minutes > 0:
         raise ValueError(f"minutes must be positive, got {minutes}")
     tune_xla()
@@ -65,101 +78,188 @@ def train(
         (recipe or Recipe()).for_model(model),
         validation,
         strategy or tf.distribute.get_strategy(),
+        progress,
     )
     with run.folder if run.cluster.is_chief else contextlib.nullcontext():
-        run.train(60 * (minutes or math.inf), progress)
-    model.set_weights(run.learner.get_weights())
+        run.train(60 * (minutes or math.inf))
+    run.signals.deliver()
     return run.step
 
 
-class _Run:
-    """`learner` is trained. At each checkpoint `model` gets its weights, to be scored and saved."""
+def resumed(folder: PathLike, recipe: Recipe) -> tuple[keras.Model | None, Recipe]:
+    """The network of the run in `folder`, and `recipe` with that run's way of fine-tuning."""
+    files = RunFolder(Path(folder), tensorboard=False)
+    if not files.checkpoint.exists():
+        return None, recipe
+    tensors = read_tensors(files.checkpoint)
+    if _migration.is_old(tensors):
+        if not files.last.exists():
+            raise FileNotFoundError(f"{files.last} is missing: name the run's network with --model")
+        model = models.load(files.last)
+        fine_tune = _migration.froze_batch_norm(tensors, model)
+    else:
+        checkpoint = Checkpoint.from_tensors(tensors, files.checkpoint)
+        model, fine_tune = load_saved(checkpoint.model), checkpoint.identity["fine_tune"]
+    del models.origins[model]
+    return model, dataclasses.replace(recipe, fine_tune=fine_tune, freeze_batch_norm=fine_tune)
 
+
+class _Run:
     def __init__(
         self,
-        model: models.FlowModel,
+        model: keras.Model,
         source: Source,
         folder: RunFolder,
         recipe: Recipe,
-        validation: HeldOut | None,
+        validation: Source | None,
         strategy: tf.distribute.Strategy,
+        progress: bool,
     ) -> None:
         self.started = time.monotonic()
-        self.folder, self.recipe, self.strategy = folder, recipe, strategy
-        self.model = model.clone()
-        self.cluster = Cluster(strategy)
-        self.batches = Batches(source, recipe, strategy)
-        self.rate = tf.Variable(0.0)
-        distributed = strategy is not tf.distribute.get_strategy()
-        with strategy.scope() if distributed else contextlib.nullcontext():
-            self.learner = recipe.compiled(model, recipe.length_minutes and (lambda: self.rate))
-        self.xla = self.learner.jit_compile
-        self.validation = None
-        if validation is not None and recipe.validation_pairs and self.cluster.is_chief:
-            self.validation = Validation(
-                model, self.learner, validation, recipe.validation_pairs, self.batches
-            )
-        self.update = tf.function(self._update, jit_compile=self.xla, autograph=False)
+        self.folder, self.recipe = folder, recipe
+        self.cluster, self.signals = Cluster(strategy), HeldSignals()
+        self.is_quiet = not (progress and self.cluster.is_chief)
+        own = Batches(source, recipe, strategy)
+        self.batches, losses = [own], [recipe.loss_for(model)]
+        if recipe.generated_weight:
+            labelled = dataclasses.replace(recipe, unsupervised=False, loss=None)
+            self.batches.append(Batches(data.Scenes(own.size), labelled, strategy))
+            losses.append(labelled.loss_for(model))
+        self.network = Network(model, recipe, own.size, strategy.num_replicas_in_sync)
+        specs = (batches.specs for batches in self.batches)
+        self.learner = Learner(
+            self.network, recipe, strategy, list(zip(losses, specs, strict=True))
+        )
+        self.identity = _identity.describe(self.network, recipe, source)
+        scorer = None
+        if validation is not None and recipe.validation_pairs:
+            scorer = Validation(self.network, validation, recipe.validation_pairs, own)
+        self.results = Results(folder, self.network, scorer, lambda: self.learner.xla)
         self.step, self.seconds = 0, 0.0
-        self.best_error: float | None = None
+        self.kept_weights = self.network.live.get_weights()
 
-    def train(self, seconds: float, progress: bool) -> None:
-        state = self._state()
-        state = self.folder.read_state(state) if self.cluster.is_chief else state
-        state = self.cluster.from_chief(state)
-        self._restore(state)
-        if self._share_done() < 1:
-            hidden = not (progress and self.cluster.is_chief)
-            if not hidden:
-                print(f"Compiling, to start at step {self.step}.", file=sys.stderr)
-            self._take_steps(self._warm_up(), seconds, hidden)
-        # No worker may leave while the chief still writes.
-        self.cluster.from_chief([0.0])
+    def train(self, time_limit: float) -> None:
+        try:
+            self._resume()
+            if self._share_done() >= 1:
+                self._say(f"{self.folder.path} had already finished, so nothing was trained.")
+            else:
+                self._say(f"{'Resuming at' if self.step else 'Starting at'} step {self.step}.")
+                self._take_steps(time_limit)
+                self._say(self.results.summary() if self.cluster.is_chief else "")
+            # No worker may leave while the chief still writes.
+            self.cluster.from_chief([0.0])
+        finally:
+            self.network.model.set_weights(self.kept_weights)
 
-    def _warm_up(self) -> Iterator[Any]:
+    def _resume(self) -> None:
+        checkpoint = self._read_checkpoint() if self.cluster.is_chief else None
+        if checkpoint:
+            for group, variables in self.learner.variables.items():
+                # A run may take up float16 at any start, and then has no loss scale yet.
+                for variable, array in zip(
+                    variables, checkpoint.arrays.get(group, ()), strict=False
+                ):
+                    variable.assign(array)
+        self.cluster.copy_from_chief([*itertools.chain(*self.learner.variables.values())])
+        step, seconds = self.cluster.from_chief([self.step, self.seconds])
+        self.step, self.seconds = int(step), float(seconds)
+        self.kept_weights = self.network.live.get_weights()
+        if checkpoint and checkpoint.identity == self.identity and checkpoint.model:
+            self.results.complete(checkpoint)
+        elif checkpoint:
+            self._save(checkpoint.row)
+        elif self.cluster.is_chief and self.results.validates and self.recipe.adapts:
+            # The start is the first best model, so that only a better one takes its place.
+            self._save({"step": 0, "seconds": 0.0})
+
+    def _read_checkpoint(self) -> Checkpoint | None:
+        if not self.folder.checkpoint.exists():
+            return None
+        tensors = read_tensors(self.folder.checkpoint)
+        if _migration.is_old(tensors):
+            checkpoint = _migration.migrate(tensors, self.folder, self.network, self.identity)
+        else:
+            checkpoint = Checkpoint.from_tensors(tensors, self.folder.checkpoint)
+        self.step, self.seconds = checkpoint.step, checkpoint.seconds
+        _identity.check(checkpoint, self.identity, self.folder.path, self._share_done() >= 1)
+        self.identity |= checkpoint.identity | {"pairs": self.identity["pairs"]}
+        return checkpoint
+
+    def _warm_up(self) -> Iterator[tuple[Any, ...]]:
         """Traces the step while the first batch is made.
 
-        Two programs never compile at once: XLA would break the CUDA graph that one is recording.
+        Two programs never compile at once: XLA could break a CUDA graph that one is recording.
         """
-        batches = self.batches.starting_at(self.step)
-        if not self.xla:
+        batches = zip(*(each.starting_at(self.step) for each in self.batches), strict=True)
+        if not self.learner.xla or self.cluster.is_distributed:
             return batches
-        blank = self.batches.blank()
         with ThreadPoolExecutor() as pool:
             first = pool.submit(next, batches)
-            self.update.get_concrete_function(blank)
+            self.learner.trace()
         return itertools.chain([first.result()], batches)
 
-    def _take_steps(self, batches: Iterator[Any], seconds: float, hidden: bool) -> None:
+    def _take_steps(self, time_limit: float) -> None:
         look_every = _GPU_STEPS_PER_LOOK if tf.config.get_visible_devices("GPU") else 1
-        validated: dict[str, float] = {}
+        timed = self.recipe.length_minutes
+        batches = self._warm_up()
+        batch = next(batches)
         self._set_rate()
-        steps = (self.update(batch) | {"batch": batch} for batch in batches)
-        first = next(steps)
-        origin = time.monotonic() - self.seconds
-        if not hidden:
-            print(f"The first step took {time.monotonic() - self.started:.0f} s.", file=sys.stderr)
-        shape = "{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
-        with tqdm(total=1, initial=self._share_done(), bar_format=shape, disable=hidden) as bar:
-            for results in itertools.chain([first], steps):
-                self.step += 1
-                due = self.step % self.recipe.checkpoint_every == 0
-                if not due and self.step % look_every and self._share_done() < 1:
-                    continue
-                batch = results.pop("batch")
-                means = {name: float(value) for name, value in results.items()}
-                self._check_finite([means["loss"]], "the loss")
-                now = time.monotonic()
-                clocks = self.cluster.from_chief([now - origin, now - self.started])
-                self.seconds, spent = map(float, clocks)
-                over = self._share_done() >= 1 or spent > seconds
-                if due or over:
-                    validated = self._checkpoint(means, batch)
-                bar.set_postfix({"step": str(self.step)} | means | validated, refresh=False)
-                bar.update(min(self._share_done(), 1) - bar.n)
-                if over:
-                    return
-                self._set_rate()
+        with self.signals:
+            self.learner.first_step(batch, self._say)
+            origin = time.monotonic() - self.seconds
+            self._say(f"The first step came after {time.monotonic() - self.started:.0f} s.")
+            total, unit = (round(60 * timed), "s") if timed else (self.recipe.steps, "step")
+            done = round(total * self._share_done())
+            with tqdm(total=total, initial=done, unit=unit, disable=self.is_quiet) as bar:
+                while True:
+                    self.step += 1
+                    due = self.step % self.recipe.checkpoint_every == 0
+                    stopped = self.signals.received and self.cluster.is_alone
+                    if due or stopped or self.step % look_every == 0 or self._share_done() >= 1:
+                        if self._look(batch, due, origin, time_limit, bar):
+                            break
+                        self._set_rate()
+                    self.learner.step(batch := next(batches))
+        if self.signals.received and self.cluster.is_chief:
+            saved = f"stopped the run at step {self.step}, which {self.folder.checkpoint} holds"
+            print(f"{self.signals.received.name} {saved}.", file=sys.stderr)
+        elif self._share_done() < 1:
+            self._say("The time is up. Start the run again to go on.")
+
+    def _look(self, batch: Any, due: bool, origin: float, time_limit: float, bar: tqdm) -> bool:
+        """Reports, writes a checkpoint if one is due, and tells whether the run stops."""
+        means = self.learner.means()
+        self._check_finite([means["loss"]], "the loss")
+        now, received = time.monotonic(), [self.signals.received == each for each in SIGNALS]
+        (self.seconds, spent), received = self.cluster.agree(
+            [now - origin, now - self.started], received
+        )
+        self.signals.received = next(itertools.compress(SIGNALS, received), self.signals.received)
+        stops = self._share_done() >= 1 or spent > time_limit or any(received)
+        if due or stops:
+            row = {"step": self.step, "seconds": round(self.seconds, 1)}
+            row |= {"learning_rate": float(self.learner.rate.numpy())} | means
+            # Whoever sends a signal will not wait long, and validation may have to compile.
+            self._save(row, self.cluster.first_replica(batch[0]), hurried=any(received))
+            self.learner.reset_means()
+        steps = {"step": str(self.step)} if self.recipe.length_minutes else {}
+        bar.set_postfix(steps | means | self.results.latest, refresh=False)
+        bar.update(round((bar.total or 0) * min(self._share_done(), 1)) - bar.n)
+        return stops
+
+    def _save(self, row: dict[str, float], batch: Any = None, hurried: bool = False) -> None:
+        arrays = {
+            group: [np.asarray(variable.numpy()) for variable in variables]
+            for group, variables in self.learner.variables.items()
+        }
+        self._check_finite([*arrays["weights"], *arrays["optimizer"]], "a weight")
+        self.kept_weights = arrays["weights"]
+        if self.cluster.is_chief:
+            model = self.network.saved()
+            checkpoint = Checkpoint(self.identity, self.step, self.seconds, row, arrays, model)
+            self.folder.write(self.folder.checkpoint, checkpoint.to_bytes())
+            self.results.complete(checkpoint, batch, validate=not hurried)
 
     def _share_done(self) -> float:
         if self.recipe.length_minutes:
@@ -168,44 +268,10 @@ class _Run:
 
     def _set_rate(self) -> None:
         if self.recipe.length_minutes:
-            self.rate.assign(self._rate_at(self._share_done() * self.recipe.schedule().steps))
-
-    def _rate_at(self, step: float) -> float:
-        with tf.device("/CPU:0"):
-            return float(self.recipe.schedule()(step))
-
-    def _update(self, batch: Any) -> dict[str, tf.Tensor]:
-        results = self.strategy.run(self.learner.train_step, (batch,))
-        return {name: self.strategy.reduce("MEAN", x, axis=None) for name, x in results.items()}
-
-    def _checkpoint(self, means: dict[str, float], batch: Any) -> dict[str, float]:
-        """Saves, validates and logs. Returns the validation's score, if there is one."""
-        state = self._state()
-        self._check_finite(state, "a weight")
-        self.learner.reset_metrics()
-        if not self.cluster.is_chief:
-            return {}
-        self.folder.write_state(state)
-        self.model.set_weights(state[: len(self.model.weights)])
-        self.folder.write_model(self.model, self.folder.last)
-        validated = {}
-        if self.validation is None:
-            frames, *truth = self.strategy.experimental_local_results(batch)[0]
-            shown: tuple[Any, ...] = (frames[0], *truth[:1])
-        else:
-            if self.best_error is None:
-                # Scored anew on every start, since the validation data may have changed.
-                earlier = self.folder.best.exists() and models.load(self.folder.best)
-                self.best_error = self.validation.run(earlier)[0] if earlier else math.inf
-            error, shown = self.validation.run(self.model)
-            validated = {"validation_epe": error}
-            if error < self.best_error:
-                self.folder.write_model(self.model, self.folder.best)
-                self.best_error = error
-        rate = float(self.rate) if self.recipe.length_minutes else self._rate_at(self.step - 1)
-        row = {"step": self.step, "seconds": round(self.seconds, 1), "learning_rate": rate}
-        self.folder.log(row | means | validated, shown)
-        return validated
+            schedule = self.recipe.schedule()
+            with tf.device("/CPU:0"):
+                rate = schedule(self._share_done() * schedule.steps)
+            self.learner.rate.assign(rate)
 
     def _check_finite(self, values: list[Any], what: str) -> None:
         if not all(np.isfinite(value).all() for value in values):
@@ -214,16 +280,6 @@ class _Run:
                 f"{self.folder.path} as it was: try a lower learning rate"
             )
 
-    def _variables(self) -> list[Any]:
-        return [*self.learner.weights, *self.learner.optimizer.variables]
-
-    def _state(self) -> list[np.ndarray]:
-        clock = np.array([self.step, self.seconds], np.float64)
-        return [*(np.asarray(variable.numpy()) for variable in self._variables()), clock]
-
-    def _restore(self, state: list[np.ndarray]) -> None:
-        *arrays, (step, seconds) = state
-        for variable, array in zip(self._variables(), arrays, strict=True):
-            variable.assign(array)
-        self.step, self.seconds = int(step), float(seconds)
-        self.learner.reset_metrics()
+    def _say(self, line: str) -> None:
+        if line and not self.is_quiet:
+            print(line, file=sys.stderr)

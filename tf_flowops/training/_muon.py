@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_flowops._core.keras_internals import momentum_of
 from tf_flowops._core.registry import register
 from tf_flowops.training._precision import gpus_have_bfloat16
 
@@ -38,7 +39,7 @@ class Muon(keras.optimizers.AdamW):
             super().update_step(gradient, variable, learning_rate)
             return
         gradient = tf.convert_to_tensor(gradient)
-        stored = self._momentums[self._get_variable_index(variable)]
+        stored = momentum_of(self, variable)
         momentum = gradient + self.beta_1 * (stored - gradient)
         self.assign(stored, momentum)
         ahead = gradient + self.beta_1 * (momentum - gradient)
@@ -52,9 +53,13 @@ class Muon(keras.optimizers.AdamW):
                 self.assign_sub(kernel, size * tf.reshape(matrix, kernel.shape))
 
 
+def is_hidden_kernel(shape: Sequence[int]) -> bool:
+    return len(shape) >= 2 and min(shape[-2:]) >= _NARROWEST
+
+
 def _group(shape: Sequence[int]) -> int | None:
     """The power of two that holds a kernel's shorter side as a matrix, or None for AdamW."""
-    if len(shape) < 2 or min(shape[-2:]) < _NARROWEST:
+    if not is_hidden_kernel(shape):
         return None
     shorter = min(math.prod(shape[:-1]), shape[-1])
     return max(_SMALLEST_GROUP, 1 << (shorter - 1).bit_length())

@@ -10,12 +10,19 @@ import tensorflow as tf
 
 from tf_flowops import losses, models
 from tf_flowops._core.arguments import choice, integer, pair
+from tf_flowops._core.keras_internals import all_layers
 from tf_flowops._core.registry import register
 from tf_flowops.training._muon import Muon
 from tf_flowops.training._precision import POLICIES, policy
 
 _OPTIMIZERS = {"adamw": keras.optimizers.AdamW, "muon": Muon}
-_USUAL = {"size": (320, 448), "optimizer": "adamw", "learning_rate": 4e-4, "weight_decay": 1e-4}
+_USUAL: dict[str, Any] = {
+    "size": (320, 448),
+    "optimizer": "adamw",
+    "learning_rate": 4e-4,
+    "weight_decay": 1e-4,
+}
+_ADAPTING_RATE = 1 / 20  # of the rate that trains a network from the start
 
 
 @register
@@ -42,7 +49,8 @@ class Recipe:
     """How to train.
 
     Where `size`, `optimizer`, `learning_rate` or `weight_decay` is None, the network's
-    `default_recipe` decides, or else it is (320, 448), "adamw", 4e-4 and 1e-4.
+    `default_recipe` decides, or else it is (320, 448), "adamw", 4e-4 and 1e-4. A Functional
+    model with inputs of a fixed size has that `size`.
 
     Attributes:
         steps: the length of the whole run, resumed parts included.
@@ -57,12 +65,17 @@ class Recipe:
         augmentation: options of `data.Augmentation`.
         freeze_batch_norm: leave batch norms as they are, for fine-tuning.
         precision: "float32", "bfloat16" or "float16". None is bfloat16 on GPUs that have it.
-        xla: whether to compile the step. None does so on a single GPU.
+        xla: whether to compile the step. None does so on a GPU.
         seed: for the order, augmentation and generation of data.
         checkpoint_every: the steps between checkpoints, each of which is validated.
-        validation_pairs: how many generated pairs to validate on.
+        validation_pairs: how many generated pairs to validate on, and the most of a data set.
+            0 turns validation off.
         length_minutes: the run's length by the clock, in place of `steps`. It counts from the first
             step of each start, and the learning rate reaches 0 at its end.
+        fine_tune: the model is already trained, so the run resumes only from the same start. With
+            `unsupervised`, the default rate is a twentieth, and `generated_weight` is 1.
+        generated_weight: every step also learns from a batch of generated pairs, so that the model
+            does not forget. This is the length of their gradient, over that of the data's own.
     """
 
     steps: int = 100_000
@@ -84,6 +97,8 @@ class Recipe:
     checkpoint_every: int = 1000
     validation_pairs: int = 64
     length_minutes: float | None = None
+    fine_tune: bool = False
+    generated_weight: float | None = None
 
     def __post_init__(self) -> None:
         self.schedule()
@@ -95,6 +110,8 @@ class Recipe:
         integer("validation_pairs", self.validation_pairs, 0, 4096)
         if self.length_minutes is not None and not 0 < self.length_minutes < math.inf:
             raise ValueError(f"length_minutes must be positive, got {self.length_minutes}")
+        if not 0 <= (self.generated_weight or 0) < math.inf:
+            raise ValueError(f"generated_weight must be at least 0, got {self.generated_weight}")
         if self.precision is not None:
             choice("precision", self.precision, list(POLICIES))
         if not (0 <= self._setting("weight_decay") < math.inf and 0 < self.clip_norm < math.inf):
@@ -102,6 +119,11 @@ class Recipe:
                 "weight_decay must be at least 0 and clip_norm positive, "
                 f"got {self.weight_decay} and {self.clip_norm}"
             )
+
+    @property
+    def adapts(self) -> bool:
+        """Whether it fine-tunes a trained model without labels."""
+        return self.fine_tune and self.unsupervised
 
     def _setting(self, name: str, defaults: Mapping[str, Any] = _USUAL) -> Any:
         return defaults[name] if getattr(self, name) is None else getattr(self, name)
@@ -112,6 +134,11 @@ class Recipe:
         if self.optimizer not in (None, defaults["optimizer"]):
             # The network's rate and decay were chosen for its own optimizer.
             defaults = _USUAL | {"size": defaults["size"]}
+        declared = model.inputs[0].shape[1:3] if isinstance(model, keras.Function) else [None]
+        defaults |= {} if None in declared else {"size": tuple(declared)}
+        defaults |= {"generated_weight": float(self.adapts)}
+        if self.adapts:
+            defaults["learning_rate"] *= _ADAPTING_RATE
         settings = {name: self._setting(name, defaults) for name in defaults}
         return dataclasses.replace(self, **settings)
 
@@ -120,7 +147,25 @@ class Recipe:
         steps = 10**6 if self.length_minutes else self.steps
         return OneCycle(self._setting("learning_rate"), steps, self.warmup)
 
-    def compiled(self, model: models.FlowModel, rate: Any = None) -> models.FlowModel:
+    def make_optimizer(self, learning_rate: Any) -> keras.Optimizer:
+        """The optimizer, with a number, a schedule or a function as its rate."""
+        return _OPTIMIZERS[self._setting("optimizer")](
+            learning_rate,
+            self._setting("weight_decay"),
+            epsilon=1e-8,
+            global_clipnorm=self.clip_norm,
+        )
+
+    def loss_for(self, model: keras.Model) -> keras.Loss:
+        """`loss`, or else UnFlow's without labels, or else the network's `default_loss`."""
+        if self.loss is not None:
+            loss = keras.losses.get(self.loss)
+            return loss if isinstance(loss, keras.Loss) else _FunctionLoss(loss)
+        if self.unsupervised:
+            return losses.Unsupervised(occlusion="fb")
+        return getattr(type(model), "default_loss", losses.Sequence)()
+
+    def compiled(self, model: models.FlowModel) -> models.FlowModel:
         """A copy of `model` that is compiled in this way, with its optimizer built."""
         changes: dict[str, Any] = {"dtype": policy(self.precision)}
         if self.iterations is not None:
@@ -128,23 +173,22 @@ class Recipe:
                 raise ValueError(f"{type(model).__name__} has no iterations")
             changes["iterations"] = self.iterations
         copy = model.clone(**changes)
-        for layer in copy._flatten_layers():
+        for layer in all_layers(copy):
             if isinstance(layer, keras.layers.BatchNormalization):
                 layer.trainable &= not self.freeze_batch_norm
                 layer.synchronized = tf.distribute.has_strategy()
         whole = self.for_model(model)
-        optimizer = _OPTIMIZERS[whole._setting("optimizer")](
-            rate or whole.schedule(),
-            whole.weight_decay,
-            epsilon=1e-8,
-            global_clipnorm=self.clip_norm,
-        )
-        loss = self.loss or (_unflow_loss() if self.unsupervised else None)
+        optimizer = whole.make_optimizer(whole.schedule())
+        loss = self.loss or self.loss_for(model)
         copy.compile(optimizer, loss, jit_compile="auto" if self.xla is None else self.xla)
         copy.optimizer.build(copy.trainable_weights)
         return copy
 
 
-def _unflow_loss() -> losses.Unsupervised:
-    terms = {"census": 1.0, "smoothness_2": 3.0, "consistency": 0.2, "occlusion": 12.4}
-    return losses.Unsupervised(terms, occlusion="fb")
+class _FunctionLoss(keras.Loss):
+    def __init__(self, function: Any) -> None:
+        super().__init__(name="function", dtype="float32")
+        self.call = function
+
+    def get_config(self) -> dict[str, Any]:
+        return {"function": getattr(self.call, "__name__", "")}
