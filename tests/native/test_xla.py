@@ -36,8 +36,10 @@ print(os.environ["XLA_FLAGS"])
 
 def test_tensorflow_takes_the_flags_late_keeps_the_users_and_stores_its_programs(tmp_path):
     cache = tmp_path / 'a "cache" folder'
+    # Other tests may have tuned this process, but XLA may need to be told where CUDA is.
+    kept = [flag for flag in os.environ.get("XLA_FLAGS", "").split() if "cuda_data_dir" in flag]
     variables = {
-        "XLA_FLAGS": "--xla_gpu_enable_triton_gemm=true",
+        "XLA_FLAGS": " ".join([*kept, "--xla_gpu_enable_triton_gemm=true"]),
         "TF_XLA_FLAGS": "--tf_xla_persistent_cache_device_types=CPU,GPU",
     }
     done = subprocess.run(
@@ -48,7 +50,7 @@ def test_tensorflow_takes_the_flags_late_keeps_the_users_and_stores_its_programs
     )
     assert done.returncode == 0, done.stderr
     flags = done.stdout.split()
-    assert [flag for flag in flags if "triton_gemm" in flag] == [variables["XLA_FLAGS"]]
+    assert [flag for flag in flags if "triton" in flag] == ["--xla_gpu_enable_triton_gemm=true"]
     assert "--xla_gpu_exclude_nondeterministic_ops=true" in flags
     assert list(cache.glob("xla/*/*.pb"))
 
