@@ -23,6 +23,11 @@ def test_the_learned_splatting_metric_beats_averaging():
     assert after < 0.75 * before
 
 
+def test_deformable_alignment_corrects_a_wrong_flow():
+    before, after = runpy.run_path(str(ROOT / "examples/align_frames.py"))["main"]()
+    assert after < 0.6 * before
+
+
 def test_the_example_refines_a_box(capsys):
     runpy.run_path(str(ROOT / "examples/refine_box.py"), run_name="__main__")
     before, after = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())
