@@ -1,12 +1,12 @@
 // What the kernels on tensor cores share: a lane's place, and a shared-memory pipeline.
 #pragma once
 
+#include "core/product_sizes.h"
 #include "cuda/cuda.h"
 
 namespace flowops {
 
 constexpr int kTensorCoreArchitecture = 80;
-constexpr int kWarpRows = 16;  // of Mma's `a` and `c`
 
 // A lane's place in Mma's operands.
 struct MmaLane {

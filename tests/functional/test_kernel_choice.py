@@ -4,6 +4,7 @@ import pytest
 
 from tests.functional import (
     test_correlation,
+    test_deform_conv,
     test_downsample,
     test_forward_warp,
     test_softsplat,
@@ -16,35 +17,42 @@ CORRELATION = (
     test_correlation.TestCorrelation(),
     test_correlation.maps(1, 6, 9, 16, max_displacement=2),
 )
-CONVOLUTION = test_sparse_conv.TestSparseConv(), test_sparse_conv.conv((1, 5, 6, 16), (3, 3), 16)
+CONVOLUTION = test_sparse_conv.TestSparseConv(), test_sparse_conv.conv((1, 5, 6, 32), (3, 3), 32)
 DENSITY = test_forward_warp.TestForwardWarp(), case(normal(1, 9, 12, 2, scale=0.5))
 SPLAT = test_softsplat.TestSoftsplat(), test_softsplat.TestSoftsplat.examples[0]
 
+DEFORMED = (
+    test_deform_conv.TestDeformConv(),
+    test_deform_conv.deformed((2, 5, 9, 12), (3, 2), 132, 2),
+)
+
+# Each with the architectures that have it.
+ALL, FROM_AMPERE, HOPPER = range(1000), range(80, 1000), [90]
 KERNELS = {
-    "correlation/direct": CORRELATION,
-    "correlation/sliding": CORRELATION,
-    "downsample/teams": (test_downsample.TestDownsample(), case(normal(1, 6, 9, 3), scale=3)),
-    "forward_warp/windows": DENSITY,
-    "softsplat/sorted_cells": SPLAT,
-    "sparse_conv/streamed_weights": CONVOLUTION,
-}
-ON_TENSOR_CORES = {
-    "correlation/row_tiles": CORRELATION,
-    "correlation/square_tiles": CORRELATION,
+    "correlation/direct": (CORRELATION, ALL),
+    "correlation/row_tiles": (CORRELATION, FROM_AMPERE),
+    "correlation/sliding": (CORRELATION, ALL),
+    "correlation/square_tiles": (CORRELATION, FROM_AMPERE),
+    "deform_conv/warp_groups": (DEFORMED, HOPPER),
+    "downsample/teams": (
+        (test_downsample.TestDownsample(), case(normal(1, 6, 9, 3), scale=3)),
+        ALL,
+    ),
+    "forward_warp/windows": (DENSITY, ALL),
+    "softsplat/sorted_cells": (SPLAT, ALL),
+    "sparse_conv/dense_products": (CONVOLUTION, HOPPER),
+    "sparse_conv/streamed_weights": (CONVOLUTION, ALL),
 }
 
 
-@pytest.mark.parametrize("kernel", [*KERNELS, *ON_TENSOR_CORES])
+@pytest.mark.parametrize("kernel", KERNELS)
 def test_a_forced_kernel_runs_and_is_right(pytestconfig, device, kernel):
-    emulated = pytestconfig.getoption("--emulate-cuda")
-    if device == "cpu" and not emulated:
-        pytest.skip("the CPU has one kernel for each op")
-    newest = (
-        pytestconfig.getoption("--emulated-arch") if emulated else _native.cuda_architectures[-1]
-    )
-    if kernel in ON_TENSOR_CORES and newest < 80:
-        pytest.skip("this GPU has no tensor cores for float32")
-    suite, example = (KERNELS | ON_TENSOR_CORES)[kernel]
+    (suite, example), architectures = KERNELS[kernel]
+    built_for = _native.cuda_architectures if device == "gpu" else []
+    if pytestconfig.getoption("--emulate-cuda"):
+        built_for = [pytestconfig.getoption("--emulated-arch")]
+    if not built_for or not all(each in architectures for each in built_for):
+        pytest.skip("this device does not have that kernel")
     with _native.watch_kernels(force=kernel) as chosen:
         suite.check(example)
     assert kernel in chosen

@@ -119,7 +119,9 @@ struct DeformForwardScratch : DeformScratch {
         slices(int64_t{layout.pixel_batches} * layout.filter_panels, layout.item_batches),
         writes_output(slices.count == 1 && type == DType::kFloat32),
         planes(Take(layout.PlaneFloats())),
-        weights(Take(int64_t{layout.filter_panels} * layout.ItemSteps() * layout.kStepFloats)),
+        // Two panels make one of Hopper's.
+        weights(Take(int64_t{CeilDiv(layout.filter_panels, 2)} * 2 * layout.ItemSteps() *
+                     layout.kStepFloats)),
         sums(Take(writes_output ? 0
                                 : int64_t{slices.count} * layout.pixels * layout.conv.filters)) {}
 

@@ -3,14 +3,12 @@
 
 #include <algorithm>
 
+#include "core/product_sizes.h"
 #include "kernels/sparse_conv/tiling.h"
 
 namespace flowops {
 
-// A block multiplies up to kProductWarps times kWarpRows rows by a panel of columns, step by step.
-constexpr int kProductWarps = 12, kWarpRows = 16, kPanel = 128, kStepTerms = 32;
-constexpr int kStepBytes = kPanel * kStepTerms * sizeof(float);
-constexpr int kGroupWarps = 4;           // those of one GroupMma
+constexpr int kProductWarps = 12;        // the most in a block
 constexpr int kProductKernel = 16;       // the largest side, for a bit per row and column
 constexpr int kProductProcessors = 132;  // fixed, so that the GPU changes no bits
 
@@ -40,7 +38,7 @@ struct ProductTiling {
       : conv(conv),
         image(conv, type),
         chunks(CeilDiv(conv.channels, kStepTerms)),
-        panels(CeilDiv(conv.filters, kPanel)),
+        panels(CeilDiv(conv.filters, kGroupPanel)),
         narrowed(type != DType::kFloat32) {}
 
   int64_t CopyStart() const {
@@ -65,7 +63,7 @@ struct ValuesTiling {
       : conv(conv),
         image(conv, type),
         strips(CeilDiv(conv.channels, kWarpRows) * conv.Taps()),
-        panels(CeilDiv(conv.filters, kPanel)),
+        panels(CeilDiv(conv.filters, kGroupPanel)),
         steps(CeilDiv(conv.Outputs(), kStepTerms)) {
     warps = std::min<int>(RoundUp(strips, kGroupWarps), kProductWarps);
     tiles = CeilDiv(strips, warps) * panels;
@@ -73,7 +71,9 @@ struct ValuesTiling {
     slices = CeilDiv(steps, slice_steps);
   }
 
-  FLOWOPS_INLINE int64_t SliceSize() const { return int64_t{strips} * kWarpRows * panels * kPanel; }
+  FLOWOPS_INLINE int64_t SliceSize() const {
+    return int64_t{strips} * kWarpRows * panels * kGroupPanel;
+  }
   int64_t CopyStart() const {
     return ProductTiling::kFlagBytes + int64_t{panels} * steps * kStepBytes;
   }

@@ -18,11 +18,11 @@ __device__ __forceinline__ float ReadFloat(const Buffer& from, int index) {
   return float(static_cast<const __nv_bfloat16*>(from.data)[index]);
 }
 
-__device__ __forceinline__ void WriteFloat(const Buffer& to, int index, float value) {
-  if (to.type == DType::kFloat32) static_cast<float*>(to.data)[index] = value;
-  if (to.type == DType::kFloat16) static_cast<__half*>(to.data)[index] = __half(value);
-  if (to.type == DType::kBFloat16)
-    static_cast<__nv_bfloat16*>(to.data)[index] = __nv_bfloat16(value);
+template <int N>
+__device__ __forceinline__ void WriteFloats(const Buffer& to, int index, Pack<float, N> values) {
+  if (to.type == DType::kFloat32) Store(static_cast<float*>(to.data) + index, values);
+  if (to.type == DType::kFloat16) Store(static_cast<__half*>(to.data) + index, values);
+  if (to.type == DType::kBFloat16) Store(static_cast<__nv_bfloat16*>(to.data) + index, values);
 }
 
 // The half of a cell that a thread copies, to or from the image. Borders count too.

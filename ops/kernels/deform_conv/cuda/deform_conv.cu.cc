@@ -1,7 +1,9 @@
 // Launches the deformable convolution's copies and products. gpu_layout.h explains the terms.
 #include "kernels/deform_conv/deform_conv.h"
 
+#include "core/kernel_choice.h"
 #include "kernels/deform_conv/cuda/forward.h"
+#include "kernels/deform_conv/cuda/group_forward.h"
 #include "kernels/deform_conv/cuda/kernel_gradient.h"
 #include "kernels/deform_conv/cuda/sample_gradients.h"
 
@@ -20,6 +22,37 @@ void LaunchWarps(const GpuCall& call, Kernel kernel, int64_t warps, Arguments...
 Sampler ArrangeImage(const GpuCall& call, const DeformLayout& layout, float* planes) {
   LaunchThreads(call, PlanesKernel, PlaneQuad::Count(layout), layout, call.inputs[0], planes);
   return {layout, planes, call.inputs[1].as(), call.inputs[3].as()};
+}
+
+void ConvolveByWarps(const GpuCall& call, const DeformForwardScratch& scratch,
+                     const Sampler& sampler) {
+  const DeformLayout& layout = scratch.layout;
+  const Buffer& output = call.outputs[0];
+  float* weights = ScratchAt(call, scratch.weights);
+  Launch(call, WeightsKernel, int64_t{layout.filter_panels} * layout.ItemSteps(), kBlockThreads, 0,
+         layout, call.inputs[2].as(), weights);
+  float* sums = scratch.writes_output ? output.as() : ScratchAt(call, scratch.sums);
+  LaunchWarps(call, ConvolveKernel,
+              int64_t{scratch.slices.count} * layout.filter_panels * layout.pixel_batches, sampler,
+              scratch.slices, weights, call.inputs[4].as(), sums);
+  if (scratch.writes_output) return;
+  LaunchThreads(call, AddSlicesKernel, output.elements, sums, scratch.slices.count, output);
+}
+
+int64_t GroupCount(const DeformLayout& layout) {
+  return int64_t{CeilDiv(layout.pixels, kGroupWarps * kWarpRows)} *
+         CeilDiv(layout.conv.filters, kGroupPanel);
+}
+
+void ConvolveByGroups(const GpuCall& call, const DeformForwardScratch& scratch,
+                      const Sampler& sampler) {
+  const DeformLayout& layout = scratch.layout;
+  const int steps = layout.item_batches;
+  auto* weights = reinterpret_cast<SplitColumns*>(ScratchAt(call, scratch.weights));
+  Launch(call, GroupWeightsKernel, int64_t{steps} * CeilDiv(layout.conv.filters, kGroupPanel),
+         kBlockThreads, 0, layout, steps, call.inputs[2].as(), weights);
+  Launch(call, GroupConvolveKernel, GroupCount(layout), kGroupWarps * kWarp, sizeof(Stages),
+         sampler, steps, weights, call.inputs[4].as(), call.outputs[0]);
 }
 
 void KernelGradient(const GpuCall& call, const DeformGradientScratch& scratch,
@@ -72,19 +105,17 @@ void OtherGradients(const GpuCall& call, const DeformGradientScratch& scratch,
 
 template <>
 void RunGpu(const DeformConv2D& op, const GpuCall& call) {
-  const Buffer& output = call.outputs[0];
-  const DeformForwardScratch scratch({op.conv, op.offset_groups}, output.type);
+  const DeformForwardScratch scratch({op.conv, op.offset_groups}, call.outputs[0].type);
   const DeformLayout& layout = scratch.layout;
   const Sampler sampler = ArrangeImage(call, layout, ScratchAt(call, scratch.planes));
-  float* weights = ScratchAt(call, scratch.weights);
-  Launch(call, WeightsKernel, int64_t{layout.filter_panels} * layout.ItemSteps(), kBlockThreads, 0,
-         layout, call.inputs[2].as(), weights);
-  float* sums = scratch.writes_output ? output.as() : ScratchAt(call, scratch.sums);
-  LaunchWarps(call, ConvolveKernel,
-              int64_t{scratch.slices.count} * layout.filter_panels * layout.pixel_batches, sampler,
-              scratch.slices, weights, call.inputs[4].as(), sums);
-  if (scratch.writes_output) return;
-  LaunchThreads(call, AddSlicesKernel, output.elements, sums, scratch.slices.count, output);
+  constexpr int kFewestGroups = 64;  // with fewer, single warps on slices fill a GPU better
+  const bool fits_groups = op.conv.groups == 1 && op.conv.filters % 4 == 0 && HasGroupMma();
+  ChooseKernel({
+      {"deform_conv/warp_groups", fits_groups,
+       layout.filter_panels > 1 && GroupCount(layout) >= kFewestGroups,
+       [&] { ConvolveByGroups(call, scratch, sampler); }},
+      {"deform_conv/warps", true, true, [&] { ConvolveByWarps(call, scratch, sampler); }},
+  });
 }
 
 template <>

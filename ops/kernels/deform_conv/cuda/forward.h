@@ -67,7 +67,7 @@ __global__ void AddSlicesKernel(const float* __restrict__ sums, int slices, Buff
 #pragma unroll 4
   for (int slice = 0; slice < slices; ++slice)
     sum += sums[slice * output.elements + GlobalThread()];
-  WriteFloat(output, GlobalThread(), sum);
+  WriteFloats<1>(output, GlobalThread(), {sum});
 }
 
 }  // namespace

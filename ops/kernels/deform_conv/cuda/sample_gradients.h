@@ -219,12 +219,10 @@ __global__ void ImageGradientKernel(DeformLayout layout, ImageSums sums, Buffer 
       values[i] = scale ? static_cast<long long>(sums.fixed[quad.in_planes + i]) / scale : NAN;
     }
   }
-  if (out.type == DType::kFloat32 && layout.shared_channels % kQuad == 0) {
-    return Store(static_cast<float*>(out.data) + quad.in_image, values);
-  }
+  if (layout.shared_channels % kQuad == 0) return WriteFloats(out, quad.in_image, values);
 #pragma unroll
   for (int i = 0; i < kQuad; ++i) {
-    if (i < quad.channels) WriteFloat(out, quad.in_image + i, values[i]);
+    if (i < quad.channels) WriteFloats<1>(out, quad.in_image + i, {values[i]});
   }
 }
 

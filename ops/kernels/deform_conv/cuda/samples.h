@@ -41,15 +41,16 @@ struct Sampler {
   __device__ __forceinline__ int Slots() const { return layout.offset_groups * layout.conv.Taps(); }
 
   // Lanes run along the items, as the offsets do. The whole warp must call it.
+  template <int kPixels = kBatchPixels>
   __device__ __forceinline__ void LocateBatch(int first_pixel, int first_item,
                                               SampleBatch& batch) const {
     const Convolution& conv = layout.conv;
     const MmaLane lane;
     const int item = min(first_item + lane.t, layout.items - 1), slot = Slot(item);
-    Pack<float, 2> shifts[kLaneRows];
-    float masks[kLaneRows];
+    Pack<float, 2> shifts[kPixels / 8];
+    float masks[kPixels / 8];
 #pragma unroll
-    for (int i = 0; i < kLaneRows; ++i) {
+    for (int i = 0; i < kPixels / 8; ++i) {
       const int index = min(first_pixel + 8 * i + lane.g, layout.pixels - 1) * Slots() + slot;
       shifts[i] = Load<2>(offsets + 2 * index);
       masks[i] = mask ? mask[index] : 1;
@@ -62,7 +63,7 @@ struct Sampler {
     const int tap_y = tap * conv.y.dilation;
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < kLaneRows; ++i) {
+    for (int i = 0; i < kPixels / 8; ++i) {
       const int row = 8 * i + lane.g, image = __shfl_sync(kWholeWarp, n, row);
       const Cell x = Locate(__shfl_sync(kWholeWarp, own_x, row) + tap_x, shifts[i][0]);
       const Cell y = Locate(__shfl_sync(kWholeWarp, own_y, row) + tap_y, shifts[i][1]);

@@ -2,8 +2,8 @@
 // a chunk of channels, so neighbouring taps find their pixels in the L1 cache.
 #pragma once
 
+#include "cuda/group_product.h"
 #include "kernels/sparse_conv/cuda/arrange.h"
-#include "kernels/sparse_conv/cuda/split_product.h"
 
 namespace flowops {
 namespace {
@@ -15,8 +15,8 @@ struct SplitWeights {
 
   // The bits of a weight's high part. They are 0 only if it is not stored.
   __device__ __forceinline__ uint16_t* High(int filter, int channel, int tap) const {
-    SplitColumns* step = Step(filter / kPanel, channel / kStepTerms, tap);
-    return reinterpret_cast<uint16_t*>(step->High(filter % kPanel, channel % kStepTerms)) +
+    SplitColumns* step = Step(filter / kGroupPanel, channel / kStepTerms, tap);
+    return reinterpret_cast<uint16_t*>(step->High(filter % kGroupPanel, channel % kStepTerms)) +
            channel % 2;
   }
   static constexpr int kToLow = 2 * SplitColumns::kToLow;
@@ -80,11 +80,12 @@ __device__ __forceinline__ float SumOfStored(const Product& product, int target,
 __device__ __forceinline__ void WriteOutputs(const Product& product, const LaneSums& sums,
                                              const int (&targets)[2], int panel) {
   const bool fault = *product.fault;
-  const int filters = product.conv.filters, first_filter = panel * kPanel + threadIdx.x % 4 * 4;
+  const int filters = product.conv.filters,
+            first_filter = panel * kGroupPanel + threadIdx.x % 4 * 4;
   const auto activate = [&](float sum) { return product.relu && sum < 0 ? 0.0f : sum; };
   float probes[2] = {};  // NaN if an output has a sum that is not finite
 #pragma unroll
-  for (int j = 0; j < kPanel / 16; ++j) {
+  for (int j = 0; j < kGroupPanel / 16; ++j) {
     const int filter = first_filter + 16 * j, count = filters - filter;
     Quad starts;
 #pragma unroll
@@ -117,7 +118,7 @@ __device__ __forceinline__ void WriteOutputs(const Product& product, const LaneS
     const int target = row ? targets[1] : targets[0];
     if (target < 0 || !isnan(row ? probes[1] : probes[0])) continue;
 #pragma unroll 1
-    for (int k = 0; k < kPanel / 4; ++k) {
+    for (int k = 0; k < kGroupPanel / 4; ++k) {
       const int filter = first_filter + k / 4 * 16 + k % 4;
       if (filter >= filters) break;
       product.outputs[target + filter] = activate(SumOfStored(product, target, filter));
@@ -188,7 +189,7 @@ __global__ void __launch_bounds__(kProductWarps* kWarp, 1) ProductKernel(Product
     if (half) pixels_at.Advance(conv);
   };
   const int steps = product.weights.chunks * conv.Taps();
-  WriteOutputs(product, SplitProduct(steps, next_weights, load_pixels), targets, panel);
+  WriteOutputs(product, GroupProduct(steps, next_weights, load_pixels), targets, panel);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 // slice, and the slices are added in order, so results repeat bit for bit.
 #pragma once
 
-#include "kernels/sparse_conv/cuda/split_product.h"
+#include "cuda/group_product.h"
 #include "kernels/sparse_conv/sparse_conv.h"
 
 namespace flowops {
@@ -13,8 +13,8 @@ template <class T>
 __global__ void SplitGradientKernel(ValuesTiling tiling, const T* __restrict__ gradient,
                                     SplitColumns* __restrict__ steps) {
   const int panel = blockIdx.x % tiling.panels, step = blockIdx.x / tiling.panels;
-  const int column = threadIdx.x % kPanel, first_term = threadIdx.x / kPanel * kHalfTerms;
-  const int filter = panel * kPanel + column, filters = tiling.conv.filters;
+  const int column = threadIdx.x % kGroupPanel, first_term = threadIdx.x / kGroupPanel * kHalfTerms;
+  const int filter = panel * kGroupPanel + column, filters = tiling.conv.filters;
   float terms[kHalfTerms];
 #pragma unroll
   for (int i = 0; i < kHalfTerms; ++i) {
@@ -37,7 +37,7 @@ __global__ void SplitGradientKernel(ValuesTiling tiling, const T* __restrict__ g
     *reinterpret_cast<Words*>(to + SplitColumns::kToLow) = low;
   }
 }
-static_assert(kBlockThreads == 2 * kPanel);
+static_assert(kBlockThreads == 2 * kGroupPanel);
 
 // A warp owns a strip, whose rows g and g + 8 are its channels 2g and 2g + 1.
 __global__ void __launch_bounds__(kProductWarps* kWarp, 1)
@@ -78,17 +78,17 @@ __global__ void __launch_bounds__(kProductWarps* kWarp, 1)
     }
   };
   gradient += panel * tiling.steps + first_step;
-  const LaneSums sums = SplitProduct(
+  const LaneSums sums = GroupProduct(
       min(tiling.slice_steps, tiling.steps - first_step), [&] { return gradient++; }, load_pixels);
 
   if (strip >= tiling.strips) return;
-  slice_sums += slice * tiling.SliceSize() + panel * kPanel + lane % 4 * 4;
+  slice_sums += slice * tiling.SliceSize() + panel * kGroupPanel + lane % 4 * 4;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     const int64_t row = strip * kWarpRows + lane / 4 * 2 + i;
 #pragma unroll
-    for (int j = 0; j < kPanel / 16; ++j) {
-      Store(slice_sums + row * tiling.panels * kPanel + 16 * j, sums.At(i, j));
+    for (int j = 0; j < kGroupPanel / 16; ++j) {
+      Store(slice_sums + row * tiling.panels * kGroupPanel + 16 * j, sums.At(i, j));
     }
   }
 }
@@ -107,7 +107,7 @@ __global__ void StoredSumsKernel(ValuesTiling tiling, SparseRows csr, const int*
        i += kBlockThreads) {
     const int channel = csr.columns[i] / taps, tap = csr.columns[i] % taps;
     const int64_t row = (channel / kWarpRows * taps + tap) * kWarpRows + channel % kWarpRows;
-    const float* from = slice_sums + row * tiling.panels * kPanel + filter;
+    const float* from = slice_sums + row * tiling.panels * kGroupPanel + filter;
     float sum = 0;
 #pragma unroll 16
     for (int slice = 0; slice < tiling.slices; ++slice) sum += from[slice * tiling.SliceSize()];

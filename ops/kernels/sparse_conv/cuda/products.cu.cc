@@ -1,3 +1,4 @@
+// Launches the copies and kernels of the dense products.
 #include "kernels/sparse_conv/cuda/products.h"
 
 #include "kernels/sparse_conv/cuda/product_convolve.h"

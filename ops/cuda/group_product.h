@@ -1,10 +1,11 @@
-// A product of float32 matrices from three of bfloat16. Each float is the sum of a high and a low
-// part, which keeps 17 bits at any magnitude. Rows go from the L1 cache to registers and are split
-// there; columns were split by an earlier kernel, and pass through shared memory.
+// The product core of both convolutions on Hopper: float32 matrices from three products of
+// bfloat16. Each float is the sum of a high and a low part, which keeps 17 bits at any magnitude.
+// Rows go from the L1 cache to registers and are split there; columns were split by an earlier
+// kernel, and pass through shared memory.
 #pragma once
 
+#include "core/product_sizes.h"
 #include "cuda/warp_groups.h"
-#include "kernels/sparse_conv/product_tiling.h"
 
 namespace flowops {
 namespace {
@@ -34,7 +35,7 @@ struct alignas(16) SplitColumns {
     const int operand = column / 16 * 2 + column / 2 % 2;
     return &words[term / kHalfTerms][(operand * 2 + term / 2 % 2) * kWarp + lane];
   }
-  static constexpr int kToLow = kPanel * kHalfTerms / 2;
+  static constexpr int kToLow = kGroupPanel * kHalfTerms / 2;
 
   uint32_t words[2][2 * kToLow];
 };
@@ -55,13 +56,13 @@ struct LaneSums {
             sums[2 * j + 1][2 * row + 1]};
   }
 
-  float sums[kPanel / 8][4];
+  float sums[kGroupPanel / 8][4];
 };
 
 // Both callbacks run ahead, and so past the last step: `next_columns()` gives each step's in turn,
 // and `load_rows(half, terms)` each half step's. The whole block must call it.
 template <class NextColumns, class LoadRows>
-__device__ __forceinline__ LaneSums SplitProduct(int steps, NextColumns next_columns,
+__device__ __forceinline__ LaneSums GroupProduct(int steps, NextColumns next_columns,
                                                  LoadRows load_rows) {
   Stages& stages = *DynamicShared<Stages>();
   const auto request_columns = [&](unsigned step) {
@@ -82,9 +83,9 @@ __device__ __forceinline__ LaneSums SplitProduct(int steps, NextColumns next_col
   LaneSums total{};
 #pragma unroll 1
   for (unsigned step = 0; step < steps;) {
-    float run[kPanel / 8][4] = {};
+    float run[kGroupPanel / 8][4] = {};
 #pragma unroll
-    for (int i = 0; i < kPanel / 2; ++i) Pin(run[i / 4][i % 4]);
+    for (int i = 0; i < kGroupPanel / 2; ++i) Pin(run[i / 4][i % 4]);
 #pragma unroll 1
     for (const unsigned end = min(steps, int(step + kRunSteps)); step < end; ++step) {
 #pragma unroll
@@ -114,7 +115,7 @@ __device__ __forceinline__ LaneSums SplitProduct(int steps, NextColumns next_col
     }
     WaitForGroupMmas<0>();
 #pragma unroll
-    for (int i = 0; i < kPanel / 2; ++i) {
+    for (int i = 0; i < kGroupPanel / 2; ++i) {
       Pin(run[i / 4][i % 4]);
       total.sums[i / 4][i % 4] += run[i / 4][i % 4];
     }
