@@ -41,6 +41,17 @@ def test_holes_are_filled(reach):
     np.testing.assert_allclose(interpolate(grey, grey, *flows, 0.3), 0.6, atol=1e-5)
 
 
+def test_half_a_pixel_keeps_fine_detail_and_the_range():
+    def wave(shift):
+        return np.tile(0.5 + 0.5 * np.sin(np.arange(32) - shift)[:, None], (1, 4, 1, 1))
+
+    flow = np.full((1, 4, 32, 2), [1, 0])
+    frame = interpolate(wave(0), wave(1), flow, -flow).numpy()
+    np.testing.assert_allclose(frame[:, :, 3:-3], wave(0.5)[:, :, 3:-3], atol=0.015)
+    edge = interpolate(wave(0).round(), wave(1).round(), flow, -flow).numpy()
+    assert 0 <= edge.min() <= edge.max() <= 1
+
+
 def test_gradients_under_xla_match_finite_differences():
     inputs = [*RNG.random((2, 1, 5, 6, 2)), *RNG.uniform(-1, 1, (2, 1, 5, 6, 2)), 0.4]
     inputs, weights = [tf.constant(np.float32(x)) for x in inputs], RNG.random((1, 5, 6, 2))

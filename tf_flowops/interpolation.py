@@ -46,9 +46,9 @@ def interpolate(
 ) -> tf.Tensor:
     """The frame at `time`, which runs from 0 at `first` to 1 at `second`.
 
-    Each frame is splatted along its share of its flow, and the two are blended by nearness in time
-    and by how fully they cover each pixel. Holes in both are filled by backward warping. Every
-    input has a gradient.
+    Each frame's flow is splatted to `time`, which tells each new pixel where to read that frame,
+    bicubically. The two are blended by nearness in time and by how fully they cover the pixel.
+    Holes in both are filled by backward warping. Every input has a gradient.
 
     Args:
         first, second: frames [N, H, W, C], floats in [0, 1].
@@ -74,7 +74,9 @@ def interpolate(
         (first, forward, backward, time, metrics[0]),
         (second, backward, forward, 1 - time, metrics[1]),
     ):
-        moved = softsplat(frame, elapsed * flow, metric, mode="softmax")
+        # Splatting the colours themselves would blur them.
+        arrived = softsplat(elapsed * flow, elapsed * flow, metric, mode="softmax")
+        moved = _sharply_warped(frame, -arrived)
         landed = softsplat(tf.ones_like(frame[..., :1]), elapsed * flow, mode="sum")
         cover = tf.minimum(landed, 1.0)
         # The way back from the new frame, if the flow is smooth (Jiang et al., Super SloMo, 2018).
@@ -119,6 +121,13 @@ def _edges(image: tf.Tensor) -> tf.Tensor:
     grey = tf.reduce_mean(image, -1, keepdims=True)
     steps = grey[:, 1:, 1:] - tf.concat([grey[:, 1:, :-1], grey[:, :-1, 1:]], -1)
     return steps * tf.math.rsqrt(tf.reduce_sum(steps**2, -1, keepdims=True) + _FAINT_EDGE**2)
+
+
+def _sharply_warped(frame: tf.Tensor, flow: tf.Tensor) -> tf.Tensor:
+    """Bicubic, but never beyond the frame's darkest and brightest values."""
+    warped = backward_warp(frame, flow, border="clamp", interpolation="bicubic")
+    least, most = (f(frame, [1, 2, 3], keepdims=True) for f in (tf.reduce_min, tf.reduce_max))
+    return tf.minimum(tf.maximum(warped, least), most)
 
 
 def _as_time(time: TensorLike, frames: tf.Tensor) -> tf.Tensor:

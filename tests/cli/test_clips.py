@@ -180,7 +180,9 @@ def test_damage_keeps_the_finished_pairs_and_can_be_skipped(model, capsys, name,
     ("steps", "rim"), [([1, 2, 6, 3], 6), ([0, 1, 0], 2), ([3, 200, 2], 3), ([4] * 30, 4)]
 )
 def test_a_flow_video_has_one_scale_with_a_floor_that_no_cut_sets(capsys, steps, rim):
-    write_lossless("a.mkv", greys(np.cumsum([0, *steps])))
+    texture = noise(1, (16, 24))[0] // 6
+    scenes = greys(np.cumsum([0, *steps]))
+    write_lossless("a.mkv", [grey + texture[:: -1 if grey.max() > 199 else 1] for grey in scenes])
     assert run("estimate a.mkv -p x.mp4 --quality 100") == 0
     assert f"full colour is {rim} px" in capsys.readouterr().out
     expected = viz.flow_to_image(np.outer(steps, [1, 0])[None], max_magnitude=rim)[0]
