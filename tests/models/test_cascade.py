@@ -1,4 +1,4 @@
-"""Cascade's own behaviour, whatever its weights. `test_default_model.py` judges the shipped ones."""
+"""Cascade with any weights. `test_default_model.py` judges the shipped ones."""
 
 import functools
 
@@ -86,7 +86,7 @@ def test_the_mixture_loss_reaches_every_weight():
 def test_the_mixture_is_likeliest_where_its_uncertainty_is_the_mean_error():
     true = np.random.default_rng(0).laplace(0, 3, (1, 100, 100, 2)).astype("f")
     candidates = [
-        losses.Prediction(tf.zeros_like(true), tf.zeros_like(true) + [-20, width])
+        losses.Prediction(tf.zeros_like(true), np.full_like(true, [-20, width]))
         for width in np.linspace(-1, 1, 41, dtype="f")
     ]
     best = min(candidates, key=lambda each: float(losses.mixture(true, [each])))
