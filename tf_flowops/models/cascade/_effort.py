@@ -44,7 +44,9 @@ class Effort:
 
     def updates(self, depth: int) -> list[Any]:
         """For each update of a level, 1 for the pairs that take it and 0 for the others."""
-        count = -(-self._iterations // {FINE: 6, 0: 3}.get(depth, 4))
+        # More updates help the coarse levels, but make the finest two drift.
+        iterations = self._iterations if depth > 0 else min(self._iterations, USUAL_ITERATIONS)
+        count = -(-iterations // (6 if depth == FINE else 3))
         if self._lots is None:
             return [1.0] * count
         share = self._lots[0] / _HURRIED_SHARE
