@@ -14,7 +14,7 @@ def test_a_short_demo_learns_and_draws(tmp_path, monkeypatch, capsys):
     shipped, learned = re.findall(r"error ([\d.]+) px \(zero flow: 34.34", capsys.readouterr().out)
     assert float(shipped) < 1.87  # the authors' RAFT-small
     assert float(learned) < 14.79  # the best constant flow
-    assert io.read_image("tf-flowops-demo.png").shape == (1000, 2223, 3)
+    assert io.read_image("tf-flowops-demo.png").shape == (1088, 2223, 3)
 
 
 def test_a_missing_extra_is_one_line(monkeypatch):

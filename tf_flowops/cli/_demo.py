@@ -7,10 +7,13 @@ from typing import Annotated
 import keras
 import numpy as np
 import typer
+from PIL import Image, ImageDraw, ImageFont
 
 from tf_flowops import io, metrics, models, viz
 from tf_flowops.cli._demo_model import learn_flow
 from tf_flowops.extras import import_tool
+
+_CAPTION_HEIGHT = 44
 
 
 def demo(
@@ -28,7 +31,7 @@ def demo(
         error, at_rest = (float(metrics.end_point_error(truth, f, valid)) for f in (flow, 0 * flow))
         print(f"{name}: end-point error {error:.2f} px (zero flow: {at_rest:.2f} px)")
 
-    shipped = models.estimate(models.load(), first, second)
+    shipped, uncertainty = models.estimate(models.load(), first, second, uncertainty=True)
     report("The shipped model", shipped)
     print("Training a small network from scratch on these two frames, without their truth")
     keras.utils.set_random_seed(seed)
@@ -36,10 +39,22 @@ def demo(
     report("The small network", learned)
 
     draw = partial(viz.flow_to_image, max_magnitude=viz.largest_magnitude(truth, valid))
-    rows = (
-        [first, second, draw(truth, valid)],
-        [draw(learned), draw(shipped), viz.error_to_image(truth, shipped, valid)],
-    )
-    io.write_image(output, np.vstack([np.hstack(row) for row in rows]))
-    print(f"Wrote {output}. Above: the two frames and the true flow.")
-    print("Below: the small network's flow, the shipped model's flow, and its error.")
+    panels = {
+        "The first frame": first,
+        "True flow (black is unknown)": draw(truth, valid),
+        "The small network that the demo trains": draw(learned),
+        "The shipped model": draw(shipped),
+        "Its error (dark blue is 0.2 px, cream 3 px)": viz.error_to_image(truth, shipped, valid),
+        "The error that it expects": viz.error_to_image(
+            0 * shipped, uncertainty[..., None] * np.float32([1, 0])
+        ),
+    }
+    pictures = [_captioned(picture, caption) for caption, picture in panels.items()]
+    io.write_image(output, np.vstack([np.hstack(pictures[:3]), np.hstack(pictures[3:])]))
+    print(f"Wrote {output}")
+
+
+def _captioned(picture: np.ndarray, caption: str) -> np.ndarray:
+    strip = Image.new("RGB", (picture.shape[1], _CAPTION_HEIGHT), "white")
+    ImageDraw.Draw(strip).text((8, 6), caption, "black", ImageFont.load_default(28))
+    return np.vstack([np.asarray(strip, np.float32) / 255, picture])
