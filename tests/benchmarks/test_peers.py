@@ -29,6 +29,8 @@ LOOK_UP = partial(lookup.keeping_all, tf_flowops.CorrelationPyramid)
 ROWS = [
     row("correlation", IMAGE, IMAGE, max_displacement=4, displacement_stride=2),
     row("backward_warp", IMAGE, FLOW),
+    row("backward_warp", IMAGE, FLOW, interpolation="bicubic"),
+    row("backward_warp", (1, 4, 5, 6, 2), (1, 4, 5, 6, 3)),
     row("softsplat", IMAGE, FLOW, (2, 16, 18, 1), mode="softmax"),
     row("downsample", IMAGE, scale=2),
     row("convex_upsample", FLOW, (2, 16, 18, 36), factor=2),
