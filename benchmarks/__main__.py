@@ -5,6 +5,7 @@ import importlib.util
 import json
 import re
 import sys
+from collections.abc import Iterator
 from concurrent.futures import as_completed
 from pathlib import Path
 from typing import Annotated, Any
@@ -45,10 +46,10 @@ def main(
     tf.config.set_visible_devices([], "GPU")  # it belongs to the workers
     settings = Settings(gpu, dtype, baselines and not scaling, every_graph, deterministic, scaling)
     rows = [row for row in all_rows(settings) if re.search(only, row.name)]
-    rows = [row for row in rows if main_rows.label(row.name) or not short]
+    rows = [row for row in rows if not short or (main_rows.label(row.name) and row.baselines)]
     if not rows:
         raise typer.BadParameter(f"no row matches {only!r}")
-    rows.sort(key=lambda row: (not main_rows.label(row.name), not row.large))
+    rows.sort(key=lambda row: not main_rows.label(row.name))
     with_peers = [row for row in rows if _peers_run(settings) and main_rows.has_peers(row.name)]
 
     def our_task(row: Row) -> tuple[Any, ...]:
@@ -68,12 +69,26 @@ def main(
 
     made: list[records.Record] = []
     failed: list[str] = []
-    with Team(jobs, rows, our_task) as ours, Team(-(-jobs // 2), with_peers, peer_task) as peers:
-        compiling = [*ours.holders.values(), *peers.holders.values()]
-        list(tqdm(as_completed(compiling), "compiling", len(compiling), disable=None))
-        if pause:
-            input("Everything is compiled. Press Enter when the machine is idle.\n")
-        for row in tqdm(rows, "timing", disable=None):
+
+    def compiled_rows() -> Iterator[Row]:
+        """A lone worker holds one row at a time. Several compile all before any is timed."""
+        together = jobs > 1 or pause
+        for batch in [rows] if together else [[row] for row in rows]:
+            tasks = [
+                *map(ours.compile, batch),
+                *(peers.compile(r) for r in batch if r in with_peers),
+            ]
+            list(
+                tqdm(
+                    as_completed(tasks), "compiling", len(tasks), disable=None if together else True
+                )
+            )
+            if pause:
+                input("Everything is compiled. Press Enter when the machine is idle.\n")
+            yield from batch
+
+    with Team(jobs, our_task) as ours, Team(-(-jobs // 2), peer_task) as peers:
+        for row in tqdm(compiled_rows(), "timing", len(rows), disable=None):
             if not (result := attempt(ours, row)):
                 continue
             theirs = (attempt(peers, row) if row in with_peers else None) or {}

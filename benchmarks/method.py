@@ -9,7 +9,8 @@ from typing import Any
 ROTATED_BYTES = 200e6  # well past a GPU's L2 cache
 MOST_INPUT_SETS = 48
 FEWEST_GPU_CALLS = 8
-FEWEST_TURNS, MOST_TURNS = 3, 5
+TURNS = 5
+ENOUGH_SECONDS = 1.0  # a slow job takes no further turn after this long
 
 Job = tuple[Callable[..., Any], Sequence[Any]]  # a function and its arguments
 
@@ -32,11 +33,11 @@ def input_sets(input_bytes: int) -> int:
 def medians_in_turns(jobs: Sequence[Job], seconds: float = 0.25) -> list[float]:
     """Each job's milliseconds. They take turns, so that a busy spell slows them alike."""
     medians: list[list[float]] = [[] for _ in jobs]
-    for turn in range(MOST_TURNS):
+    for _ in range(TURNS):
         for (call, inputs), own in zip(jobs, medians, strict=True):
-            if turn >= FEWEST_TURNS and min(own) > seconds:
+            if sum(own) > ENOUGH_SECONDS:
                 continue
-            end, times = time.perf_counter() + seconds / MOST_TURNS, []
+            end, times = time.perf_counter() + seconds / TURNS, []
             while (start := time.perf_counter()) < end:
                 call(*inputs)
                 times.append(time.perf_counter() - start)

@@ -24,7 +24,6 @@ class Row:
     watched: Sequence[int] | None = None  # the inputs that get gradients, if not all
     operations: float = 0  # of the forward pass, where arithmetic may set the floor
     linear: bool = False  # so that its backward pass need not read the inputs
-    large: bool = False  # its baselines need much of the GPU's memory
 
     @property
     def name(self) -> str:

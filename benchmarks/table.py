@@ -89,7 +89,7 @@ def full(records: Iterable[Record]) -> Table:
                 "its time": cell(peer.ms),
                 "floor": cell(record.figures["floor"]),
                 "our MB": cell(own.mb),
-                "TensorFlow's MB": cell(plain.mb) if record.device == "GPU" else "",
+                "TensorFlow's MB": cell(plain.mb),
                 "the peer's MB": cell(peer.mb),
                 "kernel": ", ".join(name.split("/")[-1] for name in record.figures["kernels"]),
             }

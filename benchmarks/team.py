@@ -14,21 +14,21 @@ from benchmarks.row import Row
 class Team(contextlib.ExitStack):
     """Gives each row to the next free process, which keeps it until it is timed."""
 
-    def __init__(
-        self, size: int, rows: Sequence[Row], task: Callable[[Row], Sequence[Any]]
-    ) -> None:
+    def __init__(self, size: int, task: Callable[[Row], Sequence[Any]]) -> None:
         """`task` gives the function that compiles a row in a worker, and then its arguments."""
         super().__init__()
         self._task = task
+        self._holders: dict[str, Future[ProcessPoolExecutor]] = {}
         self._free: queue.SimpleQueue[ProcessPoolExecutor] = queue.SimpleQueue()
         for _ in range(size):
             process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
             self._free.put(self.enter_context(process))
-        threads = ThreadPoolExecutor(size)
-        self.callback(threads.shutdown, cancel_futures=True)
-        self.holders: dict[str, Future[ProcessPoolExecutor]] = {
-            row.name: threads.submit(self._compile, row) for row in rows
-        }
+        self._threads = ThreadPoolExecutor(size)
+        self.callback(self._threads.shutdown, cancel_futures=True)
+
+    def compile(self, row: Row) -> Future[ProcessPoolExecutor]:
+        self._holders[row.name] = self._threads.submit(self._compile, row)
+        return self._holders[row.name]
 
     def _compile(self, row: Row) -> ProcessPoolExecutor:
         process = self._free.get()
@@ -39,4 +39,4 @@ class Team(contextlib.ExitStack):
         return process
 
     def time(self, row: Row) -> Any:
-        return self.holders[row.name].result().submit(worker.time, row.name).result()
+        return self._holders[row.name].result().submit(worker.time, row.name).result()

@@ -33,9 +33,10 @@ def peak_megabytes(call: Callable[..., Any], inputs: Sequence[Any], device: str)
     return (tf.config.experimental.get_memory_info(device)["peak"] - before) / 1e6
 
 
-def time_on_cpu(jobs: Sequence[Job], seconds: float = 0.25) -> list[Timing]:
-    peaks = [peak_megabytes(call, inputs, "CPU:0") for call, inputs in jobs]
-    return list(map(Timing, medians_in_turns(jobs, seconds), peaks))
+def time_on_cpu(jobs: Sequence[Job], weighed: int) -> list[Timing]:
+    """Measuring memory takes a call of its own, so only the first `weighed` jobs get it."""
+    peaks = [peak_megabytes(call, inputs, "CPU:0") for call, inputs in jobs[:weighed]]
+    return [Timing(*pair) for pair in itertools.zip_longest(medians_in_turns(jobs), peaks)]
 
 
 def time_on_gpu(call: Callable[..., Any], inputs: Sequence[Any]) -> Timing:

@@ -114,7 +114,9 @@ class Trial:
                 tf.test.experimental.sync_devices()
             pairs = (zip(calls, arguments, strict=True) for calls in self.contenders.values())
             jobs = [job for pair in pairs for job in pair]
-            times = iter(time_all_on_gpu(jobs) if self.settings.gpu else time_on_cpu(jobs))
+            times = iter(
+                time_all_on_gpu(jobs) if self.settings.gpu else time_on_cpu(jobs, weighed=2)
+            )
             timings = {name: [next(times) for _ in arguments] for name in self.contenders}
             return Result(timings, self.floor(*arguments[1]), list(dict.fromkeys(kernels)))
 

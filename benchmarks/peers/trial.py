@@ -45,16 +45,19 @@ class PeerTrial:
             raise ValueError(f"{peer.name} differs from our {self.example.op} by {error:.2g}")
         return [(forward, inputs), (both, [*inputs, *map(torch.randn_like, outputs)])]
 
-    def each(self, measure: Callable[[list[Job]], Any]) -> dict[str, Any]:
+    def each(self, measure: Callable[[list[Job]], Any], all_peers: bool = True) -> dict[str, Any]:
         results = {}
         for peer, function in self.peers:
+            if not (all_peers or peer.compiled):
+                continue
             with torch.backends.cudnn.flags(**{"enabled": True, "benchmark": True, **peer.cudnn}):
                 results[peer.name] = measure(self.jobs(peer, function))
         torch.cuda.empty_cache()
         return results
 
     def compile(self) -> None:
-        self.each(lambda jobs: [bool(call(*inputs)) for call, inputs in jobs])
+        """The others wait, so that cuDNN chooses its kernels on an idle GPU."""
+        self.each(lambda jobs: [bool(call(*inputs)) for call, inputs in jobs], all_peers=False)
 
     def time(self) -> Timings:
         if self.gpu:
@@ -69,6 +72,7 @@ def _function(peer: Peer) -> Callable[..., Any]:
 
 
 def _time_on_gpu(call: Callable[..., Any], inputs: Sequence[Tensor]) -> Timing:
+    call(*inputs)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     call(*inputs)

@@ -49,8 +49,9 @@ def rows(gpu: bool) -> Iterator[Row]:
 
     wide = {"max_displacement": 20, "displacement_stride": 2}
     flownet = row("FlowNetC", (8, 48, 64, 256), wide)
-    flownet.baselines["matrix products"] = partial(by_matrix_products, reach=20, step=2)
-    yield dataclasses.replace(flownet, large=gpu)
+    # The reference's 441 shifts are several times slower still, and take minutes to compile.
+    products = partial(by_matrix_products, reach=20, step=2)
+    yield dataclasses.replace(flownet, baselines={"matrix products": products})
     yield row("PWC level 2", (8, 96, 128, 32), {})
     yield row("PWC level 4", (8, 24, 32, 96), {})
     yield row("1080p/4", (1, 272, 480, 64), {})

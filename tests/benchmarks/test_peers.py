@@ -48,11 +48,10 @@ def uncompiled(monkeypatch):
 def test_peers_agree_with_our_op_and_are_refused_otherwise(row):
     right = example(row)
     trial = PeerTrial(right, gpu=False, compiled=True)
-    trial.compile()
-    assert trial.peers
+    assert trial.each(lambda jobs: [call(*inputs) for call, inputs in jobs])
     trial.example = dataclasses.replace(right, expected=1.5 * right.expected)
     with pytest.raises(ValueError, match="differs from our"):
-        trial.compile()
+        trial.time()
 
 
 def test_the_gradient_of_the_correlation_peer():
