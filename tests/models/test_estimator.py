@@ -1,6 +1,7 @@
 import gc
 import itertools
 import threading
+import types
 import weakref
 
 import keras
@@ -274,6 +275,29 @@ def test_half_precision_is_given_up_when_it_overflows_later(as_on_a_gpu):
     model.set_weights([1e6 * weight for weight in model.get_weights()])
     flow = models.estimate(model, *CLIP[:2], xla=True)
     np.testing.assert_allclose(flow, eagerly(model, *CLIP[:2]), atol=5)
+
+
+@pytest.mark.parametrize(("xla_seconds", "winner"), [(8, "xla"), (12, "graph")])
+def test_a_long_job_on_a_cpu_keeps_the_faster_way(monkeypatch, xla_seconds, winner):
+    used = []
+
+    class Noted(runner.Program):
+        def __init__(self, *arguments, xla=False, **options):
+            super().__init__(*arguments, **options)
+            self.way = "xla" if xla else "graph"
+
+        def __call__(self, *arguments):
+            used.append(self.way)
+            return super().__call__(*arguments)
+
+    def clock():
+        return 10 * used.count("graph") + xla_seconds * used.count("xla")
+
+    monkeypatch.setattr(runner, "Program", Noted)
+    monkeypatch.setattr(runner, "time", types.SimpleNamespace(perf_counter=clock))
+    with tf.device("/CPU:0"):
+        list(models.Estimator(Tiny()).stream([*CLIP, *CLIP]))
+    assert used == ["graph"] * 4 + ["xla"] * 4 + [winner] * 5
 
 
 def sliding(shift):

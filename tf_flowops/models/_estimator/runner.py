@@ -2,13 +2,16 @@
 
 import dataclasses
 import functools
+import math
 import threading
+import time
 import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
+from tensorflow.python.framework.config import is_op_determinism_enabled
 
 from tf_flowops import _native
 from tf_flowops._core.fields import length
@@ -27,6 +30,9 @@ from tf_flowops.models._estimator.program import (
 # XLA is due after this many batches of a shape, or at once for a job known to have this many pairs.
 _BATCHES_BEFORE_XLA = 16
 _LONG_JOB = 256
+# A CPU's faster way depends on the model and the cores. XLA gets a trial after this long.
+_SECONDS_BEFORE_TRIAL = 30
+_TRIAL_BATCHES = 4
 # TensorFlow never frees what XLA compiled, so each further shape must earn it by this much more.
 _RELUCTANCE = 4
 _MOST_PLANS = 8
@@ -46,6 +52,10 @@ class _Plan:
 
     may_compile: bool
     may_halve: bool
+    on_trial: bool = False  # XLA has yet to prove faster
+    seconds: float = 0.0
+    best_graph_seconds: float = math.inf
+    xla_seconds: list[float] = dataclasses.field(default_factory=list)
     graph: Program | None = None
     compiled: Program | None = None
     batches: int = 0
@@ -53,6 +63,18 @@ class _Plan:
     next_check: int = 0
     checks: int = 0
     total_drift: float = 0.0
+
+    def note(self, seconds: float) -> None:
+        """Takes a batch's time, and ends the trial once XLA has had its turn."""
+        self.seconds += seconds
+        if self.compiled:
+            self.xla_seconds.append(seconds)
+        else:
+            self.best_graph_seconds = min(self.best_graph_seconds, seconds)
+        if len(self.xla_seconds) == _TRIAL_BATCHES:
+            self.on_trial = False
+            if self.best_graph_seconds <= min(self.xla_seconds):
+                self.compiled, self.may_compile = None, False
 
 
 class _Runner:
@@ -81,6 +103,23 @@ class _Runner:
         is_due = wishes.xla or self._is_long(plan, pairs_left)
         plan.batches += 1
         plan.pairs += pairs.first.shape[0]
+        start = time.perf_counter()
+        result = self._follow(plan, is_due, model, task, pairs, carried, wishes, job)
+        if plan.on_trial and plan.may_compile:
+            plan.note(time.perf_counter() - start)
+        return result
+
+    def _follow(
+        self,
+        plan: _Plan,
+        is_due: bool,
+        model: keras.Model,
+        task: Task,
+        pairs: Pairs,
+        carried: Carried | None,
+        wishes: Wishes,
+        job: Hashable,
+    ) -> tuple[Flows, Carried | None]:
 
         def exactly(carried: Carried | None) -> tuple[Flows, Carried | None]:
             plan.graph = plan.graph or self._graph(model, task, pairs, job)
@@ -121,6 +160,9 @@ class _Runner:
 
     def _is_long(self, plan: _Plan, pairs_left: int | None) -> bool:
         reluctance = _RELUCTANCE**self._compilations
+        if plan.on_trial:
+            is_late = plan.seconds >= _SECONDS_BEFORE_TRIAL * reluctance
+            return is_late and plan.batches >= _TRIAL_BATCHES
         if pairs_left is None:
             return plan.batches >= _BATCHES_BEFORE_XLA * reluctance
         return plan.pairs + pairs_left >= _LONG_JOB * reluctance
@@ -155,10 +197,13 @@ def run(
 def _new_plan(model: keras.Model, device: str, wishes: Wishes) -> _Plan:
     on_gpu = "GPU" in device
     has_kernels = bool(_native.cuda_architectures) or not on_gpu
-    # On a CPU, a graph's convolutions are faster than XLA's.
-    wants_xla = on_gpu and model.supports_jit if wishes.xla is None else wishes.xla
+    wants_xla = model.supports_jit if wishes.xla is None else wishes.xla
     can_halve = isinstance(model, FlowModel) and model.compute_dtype == "float32"
-    return _Plan(has_kernels and wants_xla, wishes.half and can_halve and _gains_from_half(device))
+    on_trial = not on_gpu and wishes.xla is None
+    if on_trial and is_op_determinism_enabled():  # the clock would decide the last bits
+        return _Plan(may_compile=False, may_halve=False)
+    may_halve = wishes.half and can_halve and _gains_from_half(device)
+    return _Plan(has_kernels and wants_xla, may_halve, on_trial)
 
 
 @functools.cache
