@@ -15,12 +15,13 @@ from tf_flowops.cli import main
 ROOT = Path(__file__).parents[2]
 PAGES = {
     str(path.relative_to(ROOT)): re.findall(r"(?ms)^ *```(\w*)\n(.*?)^ *```$", path.read_text())
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
 WITH_TINY_NETWORKS = (
     "docs/deployment.md",
     "docs/model_card.md",
     "docs/own_network.md",
+    "docs/train_a_model.md",
     "docs/training.md",
 )
 SMALLER = {
@@ -79,6 +80,12 @@ def check_command(program, *arguments):
     """Installs, builds and benchmarks take minutes, so only the names in them are checked."""
     if program == "make":
         assert f"\n{arguments[0]}:" in (ROOT / "Makefile").read_text()
+    elif program == "pytest":
+        assert all((ROOT / word).exists() for word in arguments if word.startswith("tests/"))
+        options = (ROOT / "tests/conftest.py").read_text()
+        assert all(f'"{word}"' in options for word in arguments if word.startswith("--"))
+    elif program == ".ci/run":
+        assert all(f"\nstage_{name}()" in (ROOT / program).read_text() for name in arguments)
     elif program == "pip":
         for extra in re.fullmatch(r"\.\[(.*)\]", arguments[-1])[1].split(","):
             assert f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text()
