@@ -7,7 +7,14 @@ from typing import Any
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
-LINKED = ("LICENSE", "CHANGELOG.md", "CONTRIBUTING.md", "bazel/README.md", "tests/README.md", "examples/*.py")
+LINKED = (
+    "LICENSE",
+    "CHANGELOG.md",
+    "CONTRIBUTING.md",
+    "bazel/README.md",
+    "tests/README.md",
+    "examples/*.py",
+)
 
 
 def on_files(files: Files, config: Any) -> None:

@@ -117,6 +117,30 @@ def lookup() -> Panels:
     }
 
 
+def refining() -> Panels:
+    (x, y), rough = CENTRE, 0 * FLOW + np.float32([15, 12])
+    first, second = features()
+    warped = flowops.backward_warp(second, rough)
+    costs = flowops.correlation(first, warped, 4)[0, y, x]
+    pixel = (x - 1, y - 1, x + 1, y + 1)
+    return {
+        "a pixel of first": marked(FIRST, pixel),
+        "second": SECOND,
+        "warped by a rough flow": marked(flowops.backward_warp(SECOND, rough), pixel),
+        "its costs: 3 right, 2 up": grey(tf.reshape(costs, [9, 9, 1])),
+    }
+
+
+def porting() -> Panels:
+    flow, warp = 0 * FLOW + np.float32([14, 0]), flowops.compat.addons.dense_image_warp
+    return {
+        "an image": SECOND,
+        "ours, with flow (14, 0)": flowops.backward_warp(SECOND, flow, border="clamp"),
+        "Addons', with flow (14, 0)": warp(SECOND, flow),
+        "Addons', with flow (0, -14)": warp(SECOND, -flow[..., ::-1]),
+    }
+
+
 def downsample() -> Panels:
     return {"first": FIRST, "downsample(first, 4)": flowops.downsample(FIRST, 4)}
 
@@ -182,6 +206,8 @@ PICTURES = (
     forward_warp,
     correlation,
     lookup,
+    refining,
+    porting,
     downsample,
     convex_upsample,
     prroi_pool,
@@ -190,7 +216,6 @@ PICTURES = (
 
 
 def main(folder: Path) -> None:
-
     for draw in PICTURES:
         strip(draw()).save(folder / f"{draw.__name__}.png", optimize=True)
 

@@ -1,0 +1,108 @@
+"""Draws the pictures of the task pages, by running their commands. Arguments choose some."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import skimage.data
+import tensorflow as tf
+from PIL import Image, ImageDraw, ImageFont
+
+from tf_flowops import cli, data, io, models, viz
+
+WIDTH, HEIGHT, GAP, CAPTION = 400, 264, 8, 26
+SCENES_SEED = 7
+
+# Captions with their pictures, which are RGB floats.
+Row = list[tuple[str, Any]]
+
+
+def frame(number: int) -> np.ndarray:
+    """The camera pans over one photograph, while a disc cut from another turns and rises."""
+    left, top = 120 - 6 * number, 50 - 3 * number
+    scene = Image.fromarray(skimage.data.coffee()).crop((left, top, left + WIDTH, top + HEIGHT))
+    cat = Image.fromarray(skimage.data.chelsea()).crop((90, 10, 370, 290)).resize((130, 130))
+    disc = Image.new("L", cat.size)
+    ImageDraw.Draw(disc).ellipse((2, 2, 127, 127), 255)
+    cat = cat.rotate(7 * number, Image.Resampling.BICUBIC)
+    scene.paste(cat, (245 - 10 * number, 110 - 9 * number), disc)
+    return np.asarray(scene)
+
+
+def run(command: str) -> None:
+    try:
+        cli.main(command.split())
+    except SystemExit as end:
+        if end.code:
+            raise
+
+
+def two_images() -> list[Row]:
+    io.write_image("a.png", frame(0))
+    io.write_image("b.png", frame(1))
+    run("estimate a.png b.png -p flow.png --occlusion hidden.png --uncertainty error.npy")
+    first, second, flow, hidden = (io.read_image(f"{n}.png") for n in ("a", "b", "flow", "hidden"))
+    wheel = np.ones_like(first)
+    wheel[32:-32, 100:-100] = viz.flow_legend(200)
+    error = np.dstack([np.load("error.npy").clip(0, 3) / 3] * 3)
+    return [
+        [("a.png", first), ("b.png", second), ("the pixels of a.png that become hidden", hidden)],
+        [("the flow", flow), ("its colours", wheel), ("the expected error (white is 3 px)", error)],
+    ]
+
+
+def video() -> list[Row]:
+    io.write_video("clip.mp4", map(frame, range(3)), quality=95)
+    run("estimate clip.mp4 -p flow.mp4 --quality 95")
+    run("interpolate clip.mp4 -o double.mp4 --quality 95")
+    given, made = list(io.read_video("double.mp4"))[:2]
+    flow = next(io.read_video("flow.mp4"))
+    return [[("a frame", given), ("its flow", flow), ("half a frame on", made)]]
+
+
+def deployment() -> list[Row]:
+    run(f"export -o flow.tflite --size {HEIGHT} {WIDTH}")
+    first, second = (frame(number)[None] / np.float32(255) for number in range(2))
+    runner = tf.lite.Interpreter("flow.tflite").get_signature_runner()
+    exported = runner(first=first, second=second)["flow"]
+    native = models.estimate(models.load(), first, second)
+    return [
+        [
+            ("a frame", first[0]),
+            ("its flow, from this package", viz.flow_to_image(native[0])),
+            ("the same from flow.tflite", viz.flow_to_image(exported[0])),
+        ]
+    ]
+
+
+def generated() -> list[Row]:
+    scenes = data.Scenes((HEIGHT, WIDTH)).render(SCENES_SEED, 3)
+    return [
+        [("a generated frame", first) for first in scenes.first],
+        [("its flow", viz.flow_to_image(flow)) for flow in scenes.forward],
+    ]
+
+
+def sheet(rows: list[Row]) -> Image.Image:
+    picture = Image.new("RGB", (3 * WIDTH + 2 * GAP, len(rows) * (HEIGHT + CAPTION)), "white")
+    font = ImageFont.load_default(16)
+    for number, row in enumerate(rows):
+        for index, (caption, panel) in enumerate(row):
+            left, top = index * (WIDTH + GAP), number * (HEIGHT + CAPTION)
+            picture.paste(Image.fromarray(np.uint8(255 * np.asarray(panel) + 0.5)), (left, top))
+            middle = left + WIDTH / 2, top + HEIGHT + CAPTION / 2
+            ImageDraw.Draw(picture).text(middle, caption, "black", font, "mm")
+    return picture
+
+
+PICTURES = {draw.__name__: draw for draw in (two_images, video, deployment, generated)}
+
+if __name__ == "__main__":
+    pictures = Path(__file__).resolve().parent
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        for name in sys.argv[1:] or PICTURES:
+            sheet(PICTURES[name]()).save(pictures / f"{name}.jpg", quality=88)
