@@ -139,4 +139,9 @@ HOOKS(_range, bytes);
 extern "C" void __tsan_init() {}
 extern "C" void __tsan_vptr_update(void*, void*) {}
 
+// Host code reads the guard of a function's static variable with this.
+extern "C" char __tsan_atomic8_load(const char* address, int /*order*/) {
+  return __atomic_load_n(address, __ATOMIC_ACQUIRE);
+}
+
 }  // namespace emulator
