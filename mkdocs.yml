@@ -8,7 +8,9 @@ exclude_docs: |
   *.py
   !/examples/*.py
   __pycache__/
-not_in_nav: /bazel/
+not_in_nav: |
+  /bazel/
+  /tests/
 hooks: [docs/outside_files.py]
 watch: [README.md, tf_flowops]
 validation:
@@ -41,6 +43,11 @@ plugins:
 
 nav:
   - Home: index.md
+  - two_images.md
+  - using_layers.md
+  - train_a_model.md
+  - CHANGELOG.md
+  - CONTRIBUTING.md
   - conventions.md
   - building.md
   - video.md
