@@ -27,7 +27,7 @@ class Stack:
             tiff.filehandle.seek(tiff.pages.next_page_offset)
             self._is_whole = tiff.filehandle.read(4) == bytes(4)
             series = tiff.series[0]
-            axes = {axis: size for axis, size in series.sizes.items() if size > 1}
+            axes = {a: size for a, size in zip(series.axes, series.shape, strict=True) if size > 1}
             beyond = [size for axis, size in axes.items() if axis not in _WITHIN_A_PAGE]
         if len(beyond) > 1 or (self._is_whole and math.prod(beyond) > self.count):
             raise FileFormatError(
@@ -84,5 +84,5 @@ class Stack:
         return upright(~pixels if colours == "MINISWHITE" else pixels)
 
 
-_WITHIN_A_PAGE = ("height", "width", "sample")
+_WITHIN_A_PAGE = "YXS"
 _CHANNELS = {"MINISBLACK": (1, 2), "MINISWHITE": (1,), "PALETTE": (1,), "RGB": (3, 4)}
