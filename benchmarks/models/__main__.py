@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import re
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -62,10 +63,21 @@ def main(
     output: records.Output = None,
 ) -> None:
     """Times whole jobs with default settings, beside torchvision's RAFT-small if installed."""
-    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # the processes share the GPU
+    # The processes share the GPU's memory, and each would keep what trying cuDNN's kernels took.
+    os.environ.update(TF_FORCE_GPU_ALLOW_GROWTH="true", TF_CUDNN_WORKSPACE_LIMIT_IN_MB="1024")
     os.environ.update({} if gpu else {"CUDA_VISIBLE_DEVICES": ""})
     wanted = [row for row in job.UNITS if re.search(only, row)]
     records.machine(gpu)  # fails now if there is no GPU
+
+    failures = []
+
+    def attempt(call: Callable[[], Any]) -> Any:
+        """One job's failure, as for lack of memory, leaves the others to be measured."""
+        try:
+            return call()
+        except Exception as error:
+            traceback.print_exc()
+            failures.append(error)
 
     def report(row: str, figures: dict[str, float]) -> None:
         records.record(output, "jobs", row, gpu, unit=job.UNITS[row], **figures)
@@ -84,14 +96,16 @@ def main(
                 )
                 if column in columns.split(",") and set(rows) & set(wanted)
             ]
-            ready = [(column, future.result()) for column, future in chosen]
+            ready = [(column, attempt(future.result) or {}) for column, future in chosen]
             written.result()
             for row in wanted:
-                if figures := {column: jobs[row]() for column, jobs in ready if row in jobs}:
+                tried = {column: attempt(jobs[row]) for column, jobs in ready if row in jobs}
+                if figures := {column: figure for column, figure in tried.items() if figure}:
                     report(row, figures)
         if "ours" in columns and {job.FIRST_TRAINING, job.LATER_TRAINING} & set(wanted):
             for row, seconds in commands.training_starts(Path(scratch)):
                 report(row, {"ours": seconds})
+    raise typer.Exit(1 if failures else 0)
 
 
 if __name__ == "__main__":

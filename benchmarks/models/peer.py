@@ -35,6 +35,7 @@ def raft(gpu: bool, row: str, compiled: bool) -> job.Measures:
     first, second = sent(clip[:-1]), sent(clip[1:])
     for _ in range(3):  # the third call records the CUDA graph
         run(first, second)
+    torch.cuda.empty_cache()  # the others are still preparing
     wait = getattr(torch, device).synchronize
     measures = {row: lambda: job.milliseconds(lambda: run(first, second), wait) / count}
     if (count, height, width) == (1, *job.SINTEL):
