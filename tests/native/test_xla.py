@@ -1,6 +1,7 @@
 """`tune_xla` changes its process, so these run it in another, or against a stand-in for a GPU."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -19,40 +20,47 @@ import tf_flowops
 from tf_flowops._native.xla import quick_compilation
 
 tf.zeros(1)  # TensorFlow has now read its flags
+
+def compile(name):
+    square = lambda x: x * x
+    square.__name__ = name
+    assert tf.function(square, jit_compile=True, autograph=False)(tf.constant(3.0)) == 9
+
 given = os.environ["XLA_FLAGS"]
 with (
     mock.patch.object(tf.config, "get_visible_devices", return_value=["a GPU"]),
     mock.patch.object(tf.config.experimental, "get_device_details", return_value={}),
     mock.patch("tf_flowops._native.cache_folder", return_value=pathlib.Path(sys.argv[1])),
 ):
+    if sys.argv[2] == "tuned":
+        tf_flowops.tune_xla()
+        given = os.environ["XLA_FLAGS"]
     with quick_compilation():
-        assert "exclude_nondeterministic_ops=true" in os.environ["XLA_FLAGS"]
+        compile("during")
+    compile("after")
     assert os.environ["XLA_FLAGS"] == given
-    tf_flowops.tune_xla()
-assert tf.function(lambda x: x * x, jit_compile=True)(tf.constant(3.0)) == 9
-print(os.environ["XLA_FLAGS"])
 """
 
 
-def test_tensorflow_takes_the_flags_late_keeps_the_users_and_stores_its_programs(tmp_path):
-    cache = tmp_path / 'a "cache" folder'
-    # Other tests may have tuned this process, but XLA may need to be told where CUDA is.
-    kept = [flag for flag in os.environ.get("XLA_FLAGS", "").split() if "cuda_data_dir" in flag]
+@pytest.mark.parametrize("mode", ["tuned", "untuned"])
+def test_xla_takes_the_flags_late_and_keeps_the_users(tmp_path, mode):
+    cache, dumps = tmp_path / 'a "cache" folder', tmp_path / "dumps"
+    given = re.search(r"cuda_data_dir=(\S+)", os.environ.get("XLA_FLAGS", ""))
+    cuda = given[1] if given else tmp_path
     variables = {
-        "XLA_FLAGS": " ".join([*kept, "--xla_gpu_enable_triton_gemm=true"]),
+        "XLA_FLAGS": f"--xla_dump_to={dumps} --xla_gpu_cuda_data_dir={cuda} "
+        "--xla_gpu_graph_min_graph_size=7",
         "TF_XLA_FLAGS": "--tf_xla_persistent_cache_device_types=CPU,GPU",
     }
-    done = subprocess.run(
-        [sys.executable, "-c", TUNED_PROGRAM, cache],
-        env=os.environ | variables,
-        capture_output=True,
-        text=True,
-    )
+    command = [sys.executable, "-c", TUNED_PROGRAM, cache, mode]
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    flags = done.stdout.split()
-    assert [flag for flag in flags if "triton" in flag] == ["--xla_gpu_enable_triton_gemm=true"]
-    assert "--xla_gpu_exclude_nondeterministic_ops=true" in flags
-    assert list(cache.glob("xla/*/*.pb"))
+    for name, is_quick in ("during", True), ("after", mode == "tuned"):
+        options = next(dumps.glob(f"*{name}*.debug_options")).read_text()
+        assert ("exclude_nondeterministic_ops: true" in options) == is_quick
+        assert ("triton_gemm: false" in options) == is_quick
+        assert "min_graph_size: 7" in options and str(cuda) in options
+    assert bool(list(cache.glob("xla/*/*.pb"))) == (mode == "tuned")
 
 
 @pytest.fixture

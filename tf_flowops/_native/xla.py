@@ -28,6 +28,14 @@ _CUDA_GRAPHS = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
     "xla_gpu_graph_min_graph_size": "1",
 }
+# XLA keeps a flag's value when the flag goes, so each is undone by setting it again.
+_UNDONE = {
+    "xla_gpu_experimental_enable_fusion_autotuner": "true",
+    "xla_gpu_enable_triton_gemm": "true",
+    "xla_gpu_exclude_nondeterministic_ops": "false",
+    "xla_gpu_enable_command_buffer": "-CONVOLUTION",
+    "xla_gpu_graph_min_graph_size": "5",
+}
 
 _flags_lock = threading.RLock()
 _tuned = False
@@ -56,20 +64,26 @@ def tune_xla() -> None:
 
 @contextlib.contextmanager
 def quick_compilation() -> Iterator[None]:
-    """Gives what is compiled inside the flags of `tune_xla`, and then puts the old ones back."""
+    """Gives what is compiled inside the flags of `tune_xla`, and then undoes them."""
     with _flags_lock:
         if _tuned or not tf.config.get_visible_devices("GPU"):
             yield
             return
-        before = os.environ.get("XLA_FLAGS")
-        _add_flags("XLA_FLAGS", _known_flags())
-        _reread_xla_flags()
+        flags = _known_flags()
+        _show_xla(flags)
         try:
             yield
         finally:
-            os.environ.pop("XLA_FLAGS")
-            os.environ.update({} if before is None else {"XLA_FLAGS": before})
-            _reread_xla_flags()
+            _show_xla({name: _UNDONE[name] for name in flags})
+
+
+def _show_xla(flags: dict[str, str]) -> None:
+    """Sets the flags that the user has not, and leaves the environment as it was."""
+    before = os.environ.get("XLA_FLAGS")
+    _add_flags("XLA_FLAGS", flags)
+    _reread_xla_flags()
+    os.environ.pop("XLA_FLAGS")
+    os.environ.update({} if before is None else {"XLA_FLAGS": before})
 
 
 @functools.cache
@@ -152,8 +166,8 @@ def _drop_oldest(root: Path) -> None:
 
 
 def _reread_xla_flags() -> None:
+    # Never after XLA's ResetFlagValues, which frees the string that --xla_gpu_cuda_data_dir sets.
     library = ctypes.CDLL("libtensorflow_cc.so.2")
-    library._ZN3xla15ResetFlagValuesEv()
     library._ZN3xla28ParseDebugOptionFlagsFromEnvEb(True)
 
 
