@@ -270,7 +270,7 @@ def test_a_tiff_that_is_not_what_is_asked_for_is_refused(tmp_path):
     with pytest.raises(io.FileFormatError, match=r"a\.tif.*floats in \[0, 1\]"):
         io.read_image(path)
     tifffile.imwrite(path, np.tile(grey, (5, 2, 1, 1)), imagej=True, metadata={"axes": "TCYX"})
-    with pytest.raises(io.FileFormatError, match="'time': 5, 'channel': 2"):
+    with pytest.raises(io.FileFormatError, match="'T': 5, 'C': 2"):
         next(io.read_video(path))
     for page in range(6):
         tifffile.imwrite(path, grey, append=page > 0)
