@@ -105,6 +105,7 @@ class TestSample(OpSuite):
         case(normal(1, 9, 8, 3), 4 * hostile_flow(1, 17, 35), border="clamp"),
         case(normal(2, 5, 7, 16), hostile_flow(2, 300), border="clamp"),
         case(normal(2, 5, 7, 1), 2 * hostile_flow(2, 3, 9, 33), interpolation="bicubic"),
+        case(normal(2, 5, 7, 3), 2 * hostile_flow(2, 40), interpolation="nearest"),
     )
     bad_cases = (
         (case(normal(2, 4, 4, 3), normal(2, 5, 3)), r"coords must .* got \[2, 5, 3\]"),

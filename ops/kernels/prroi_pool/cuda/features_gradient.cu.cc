@@ -1,6 +1,7 @@
-// A block owns a tile of pixels, and each thread one channel of it. The threads first take a box
-// each and count its bins over the tile, then a bin each and find its weights. Then all of them
-// add those bins, in order.
+// A block owns a tile of 4 x 4 pixels, and a slice of the channels. Its threads first take a box
+// each and count its bins over the tile, then a bin each and find its weights. Then teams of warps
+// share out those bins, in order. A team spans the slice, and sums a row of bins across before it
+// spreads that row down the tile. In the end the teams' tiles are added up.
 #include "kernels/prroi_pool/cuda/features_gradient.h"
 
 #include "cuda/block_scan.h"
@@ -9,7 +10,13 @@ namespace flowops {
 namespace {
 
 constexpr int kTile = 4;
-constexpr int kBinsAtOnce = 8;
+
+// For threads of N channels: the bins whose loads are in flight, and the blocks on a
+// multiprocessor.
+template <int N>
+constexpr int kBinsAtOnce = N == 1 ? 8 : 4;
+template <int N>
+constexpr int kBlocksAtOnce = N == 1 ? 3 : 2;
 
 // A box's bins over a tile.
 struct Overlap {
@@ -17,7 +24,7 @@ struct Overlap {
   Span columns, rows;
 };
 
-struct TileWeights {
+struct TileBin {
   Pack<float, kTile> across, down;
 };
 
@@ -38,43 +45,57 @@ __device__ __forceinline__ int OwnerOf(int index, const int* starts) {
   return owner;
 }
 
-// Entries from `count` on, up to a multiple of kBinsAtOnce, must have weights of 0.
-template <class T>
-__device__ __forceinline__ void AddBins(int count, const int* offsets, const TileWeights* weights,
-                                        const T* channel, float (&sums)[kTile][kTile]) {
-  for (int first = 0; first < count; first += kBinsAtOnce) {
-    float values[kBinsAtOnce] = {};
+// An offset is complemented where its bin ends a row of bins.
+template <class T, int N>
+__device__ __forceinline__ void AddBins(int begin, int end, const int* offsets,
+                                        const TileBin* weights, const T* channels,
+                                        Pack<float, N> (&sums)[kTile][kTile]) {
+  Pack<float, N> row[kTile] = {};
+  for (int first = begin; first < end; first += kBinsAtOnce<N>) {
+    Pack<float, N> values[kBinsAtOnce<N>];
+    unsigned row_ends = 0;
 #pragma unroll
-    for (int i = 0; i < kBinsAtOnce; ++i) {
-      if (first + i < count) values[i] = Load<1>(channel + offsets[first + i])[0];
+    for (int i = 0; i < kBinsAtOnce<N>; ++i) {
+      const int offset = offsets[min(first + i, end - 1)];
+      values[i] = Load<N>(channels + max(offset, ~offset));
+      row_ends |= (offset < 0 || first + i == end - 1) << i;
     }
 #pragma unroll
-    for (int i = 0; i < kBinsAtOnce; ++i) {
-      const TileWeights bin = weights[first + i];
+    for (int i = 0; i < kBinsAtOnce<N>; ++i) {
+      if (first + i >= end) break;
+      const Pack<float, kTile> across = weights[first + i].across;
 #pragma unroll
-      for (int y = 0; y < kTile; ++y) {
+      for (int e = 0; e < kTile * N; ++e) row[e / N][e % N] += across[e / N] * values[i][e % N];
+      if (!(row_ends >> i & 1)) continue;
+      const Pack<float, kTile> down = weights[first + i].down;
 #pragma unroll
-        for (int x = 0; x < kTile; ++x) sums[y][x] += values[i] * bin.down[y] * bin.across[x];
+      for (int e = 0; e < kTile * N; ++e) {
+#pragma unroll
+        for (int y = 0; y < kTile; ++y) sums[y][e / N][e % N] += down[y] * row[e / N][e % N];
+        row[e / N][e % N] = 0;
       }
     }
   }
 }
 
-template <class T>
-__global__ void __launch_bounds__(kBlockThreads, 4)
-    FeaturesKernel(PoolGeometry pool, const float* __restrict__ rois,
+// A team has 2^team_bits threads, with N channels each.
+template <class T, int N>
+__global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce<N>)
+    FeaturesKernel(PoolGeometry pool, int team_bits, const float* __restrict__ rois,
                    const T* __restrict__ gradient, T* __restrict__ features_gradient) {
   __shared__ Overlap overlaps[kBlockThreads];
-  __shared__ TileWeights weights[kBlockThreads];
+  __shared__ TileBin weights[kBlockThreads];
   __shared__ int starts[kBlockThreads], offsets[kBlockThreads];
-  const int thread = threadIdx.x;
+  __shared__ Pack<float, N> team_rows[kTile][kBlockThreads];
+  const int thread = threadIdx.x, member = thread & ((1 << team_bits) - 1);
+  const int team = thread >> team_bits, teams = kBlockThreads >> team_bits;
   unsigned rest = blockIdx.x;
-  const int c =
-      TakeCoordinate(rest, CeilDiv(pool.channels, kBlockThreads)) * kBlockThreads + thread;
+  const int slice = TakeCoordinate(rest, CeilDiv(pool.channels, N << team_bits));
+  const int c = ((slice << team_bits) + member) * N;
   const int left = TakeCoordinate(rest, CeilDiv(pool.x.size, kTile)) * kTile;
   const int top = TakeCoordinate(rest, CeilDiv(pool.y.size, kTile)) * kTile, image = rest;
 
-  float sums[kTile][kTile] = {};
+  Pack<float, N> sums[kTile][kTile] = {};
   for (int first_box = 0; first_box < pool.boxes; first_box += kBlockThreads) {
     const Box box = pool.BoxOf(rois + min(first_box + thread, pool.boxes - 1) * kRoiColumns);
     Overlap own{box.x, box.y};
@@ -88,43 +109,66 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
     __syncthreads();
 
     for (int first_bin = 0; first_bin < bins.total; first_bin += kBlockThreads) {
-      weights[thread] = {};
       if (first_bin + thread < bins.total) {
         const int owner = OwnerOf(first_bin + thread, starts);
         const Overlap& overlap = overlaps[owner];
         unsigned within = first_bin + thread - starts[owner];
         const int column = overlap.columns.first + TakeCoordinate(within, overlap.columns.count);
         const int row = overlap.rows.first + within;
-        offsets[thread] =
+        const int offset =
             (((first_box + owner) * pool.y.bins + row) * pool.x.bins + column) * pool.channels;
+        const bool ends_row = column == overlap.columns.first + overlap.columns.count - 1;
+        offsets[thread] = ends_row ? ~offset : offset;
         weights[thread] = {WeightsFrom(overlap.x.BinAt(column, pool.x), left),
                            WeightsFrom(overlap.y.BinAt(row, pool.y), top)};
       }
       __syncthreads();
       if (c < pool.channels) {
-        AddBins(min(kBlockThreads, bins.total - first_bin), offsets, weights, gradient + c, sums);
+        const int count = min(kBlockThreads, bins.total - first_bin);
+        AddBins(count * team / teams, count * (team + 1) / teams, offsets, weights, gradient + c,
+                sums);
       }
       __syncthreads();
     }
   }
 
 #pragma unroll
-  for (int i = 0; i < kTile * kTile; ++i) {
-    const int y = top + i / kTile, x = left + i % kTile;
-    if (y >= pool.y.size || x >= pool.x.size || c >= pool.channels) continue;
-    const int pixel = (image * pool.y.size + y) * pool.x.size + x;
-    features_gradient[pixel * pool.channels + c] = T(sums[i / kTile][i % kTile]);
+  for (int y = 0; y < kTile; ++y) {
+#pragma unroll
+    for (int x = 0; x < kTile; ++x) team_rows[x][thread] = sums[y][x];
+    __syncthreads();
+    for (int x = team; x < kTile; x += teams) {
+      if (top + y >= pool.y.size || left + x >= pool.x.size || c >= pool.channels) continue;
+      Pack<float, N> total{};
+      for (int other = member; other < kBlockThreads; other += 1 << team_bits) {
+        const Pack<float, N> part = team_rows[x][other];
+#pragma unroll
+        for (int i = 0; i < N; ++i) total[i] += part[i];
+      }
+      const int pixel = (image * pool.y.size + top + y) * pool.x.size + left + x;
+      Store(features_gradient + (pixel * pool.channels + c), total);
+    }
+    __syncthreads();
   }
 }
 
 }  // namespace
 
 void LaunchFeaturesGradient(const PoolGeometry& pool, const GpuCall& call) {
+  constexpr int kLeastTeamBits = 5, kMostTeamBits = 7;
   const int tiles = pool.batch * CeilDiv(pool.y.size, kTile) * CeilDiv(pool.x.size, kTile);
-  WithFloatType(call.inputs[0].type, [&](auto zero) {
+  const auto launch = [&](auto zero, auto width) {
     using T = decltype(zero);
-    Launch(call, FeaturesKernel<T>, tiles * CeilDiv(pool.channels, kBlockThreads), kBlockThreads, 0,
-           pool, call.inputs[1].as(), call.inputs[2].as<T>(), call.outputs[0].as<T>());
+    constexpr int N = decltype(width)::value;
+    int team_bits = kLeastTeamBits;
+    while (team_bits < kMostTeamBits && (N << team_bits) < pool.channels) ++team_bits;
+    Launch(call, FeaturesKernel<T, N>, tiles * CeilDiv(pool.channels, N << team_bits),
+           kBlockThreads, 0, pool, team_bits, call.inputs[1].as(), call.inputs[2].as<T>(),
+           call.outputs[0].as<T>());
+  };
+  WithFloatType(call.inputs[0].type, [&](auto zero) {
+    if (pool.channels % 4) return launch(zero, std::integral_constant<int, 1>{});
+    launch(zero, std::integral_constant<int, 4>{});
   });
 }
 

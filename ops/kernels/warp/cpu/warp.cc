@@ -236,7 +236,7 @@ void RunCpu<kTarget>(const Warp& op, const CpuCall& call) {
   };
   const int channels = op.geometry.channels;
   ChooseKernel({
-      {"warp/colour", op.is_plain && TakesColourRuns(op.geometry), kTarget == Target::avx2,
+      {"warp/colour", op.is_plain && TakesColourRuns(op.geometry), true,
        plainly(&Sampler::SampleColour)},
       {"warp/quads", op.is_plain && channels <= 4, true, plainly(&Sampler::SampleFew)},
       {"warp/plain", op.is_plain && channels > 4, true, plainly(&Sampler::SampleMany)},

@@ -10,18 +10,17 @@
 
 namespace flowops {
 
-constexpr int kChainedPositions = 128;  // in a block
-constexpr int kChainLaneBits = 3;       // the most lanes for one chain, with 4 channels each
+constexpr int kChainLaneBits = 3;  // the most lanes for one chain, with 4 channels each
 
 // Lives in shared memory. The whole block must call each method.
-template <int K>
+template <int K, int kPositions>
 class TapChains {
  public:
   __device__ __forceinline__ void Link(const StencilTiles& tiles) {
     for (int i = threadIdx.x; i < kHashes; i += kBlockThreads) heads_[i] = kEnd;
     if (threadIdx.x == 0) chains_ = 0;
     __syncthreads();
-    if (threadIdx.x < kChainedPositions) {
+    if (threadIdx.x < kPositions) {
       // No two pixels of a patch of 32 x 32, or of 13 x 9 x 8, share a hash.
       const unsigned per_row = tiles.stencil.dimensions == 2 ? 32 : 13, per_slice = 13 * 9;
       tiles.ForEachPosition<K>([&](const OwnedPosition& at, const Stencil<K>& taps) {
@@ -31,7 +30,7 @@ class TapChains {
         taps.ForEachTap(at.image_start, [&](int z, int y, int x, int offset) {
           const float weight = taps.Weight(z, y, x);
           if (weight == 0) return;
-          const int slot = ((z * K + y) * K + x) * kChainedPositions + threadIdx.x;
+          const int slot = ((z * K + y) * K + x) * kPositions + threadIdx.x;
           const int hash = (corner + x + y * per_row + z * per_slice) % kHashes;
           const int next = atomicExch(heads_ + hash, slot);
           taps_[slot] = {weight, offset};
@@ -51,7 +50,7 @@ class TapChains {
     const int count = min(channels - channel, 4);
     const bool packed = channels % 4 == 0;
 #pragma unroll 4
-    for (int i = threadIdx.x; i < kChainedPositions << lane_bits; i += kBlockThreads) {
+    for (int i = threadIdx.x; i < kPositions << lane_bits; i += kBlockThreads) {
       const int position = positions_[i >> lane_bits];
       Pack<float, 4> values{};
       if (position != kEnd && count > 0) {
@@ -99,8 +98,8 @@ class TapChains {
   }
 
  private:
-  static constexpr int kHashes = 1024, kEnd = -1, kPositionMask = kChainedPositions - 1;
-  static constexpr int kSlots = kPlanesOf<K> * K * K * kChainedPositions;
+  static constexpr int kHashes = 1024, kEnd = -1, kPositionMask = kPositions - 1;
+  static constexpr int kSlots = kPlanesOf<K> * K * K * kPositions;
 
   struct alignas(8) Tap {
     float weight;
@@ -108,15 +107,15 @@ class TapChains {
   };
   Tap taps_[kSlots];
   int16_t next_[kSlots], used_[kHashes];
-  int heads_[kHashes], positions_[kChainedPositions], chains_;
-  Pack<float, 4> incoming_[kChainedPositions << kChainLaneBits];
+  int heads_[kHashes], positions_[kPositions], chains_;
+  Pack<float, 4> incoming_[kPositions << kChainLaneBits];
 };
 
-template <class T, int K>
+template <class T, int K, int kPositions>
 __global__ void __launch_bounds__(kBlockThreads)
     ChainKernel(StencilTiles tiles, int lane_bits, const T* __restrict__ gradient,
                 float* __restrict__ sums) {
-  TapChains<K>& chains = *DynamicShared<TapChains<K>>();
+  auto& chains = *DynamicShared<TapChains<K, kPositions>>();
   chains.Link(tiles);
   for (unsigned first = 0; first < tiles.stencil.channels; first += 4 << lane_bits) {
     chains.Add(gradient, tiles.stencil.channels, first, lane_bits, sums);

@@ -33,6 +33,42 @@ struct Access {
     }
   }
 
+  // Calls `body(z, y, x, values)` for each tap.
+  template <int K, class T, class Body>
+  static __device__ __forceinline__ void ForEachTap(const StencilTiles& tiles,
+                                                    const Stencil<K>& taps, const T* image,
+                                                    int start, Body body) {
+    if constexpr (K == 4 && N == 3 && std::is_same_v<T, float>) {
+      // A row is 12 successive floats, which four aligned loads cover. They may pass it by a pixel.
+      if (tiles.stencil.axes[0].Holds<K + 1>(taps.first[0])) {
+#pragma unroll
+        for (int y = 0; y < K; ++y) {
+          const int first = start + taps.offsets[1][y] + taps.offsets[0][0];
+          float row[K * N + 4];
+#pragma unroll
+          for (int i = 0; i < K * N + 4; i += 4) {
+            const Pack<float, 4> pack =
+                i < K * N || first & 3 ? Load<4>(image + (first & ~3) + i) : Pack<float, 4>{};
+#pragma unroll
+            for (int j = 0; j < 4; ++j) row[i + j] = pack[j];
+          }
+#pragma unroll
+          for (int i = 0; i <= K * N; ++i) row[i] = first & 2 ? row[i + 2] : row[i];
+#pragma unroll
+          for (int x = 0; x < K; ++x) {
+            Values values;
+#pragma unroll
+            for (int i = 0; i < N; ++i) values[i] = first & 1 ? row[x * N + i + 1] : row[x * N + i];
+            body(0, y, x, values);
+          }
+        }
+        return;
+      }
+    }
+    taps.ForEachTap(image + start,
+                    [&](int z, int y, int x, const T* from) { body(z, y, x, Read(from)); });
+  }
+
   // Calls `body(channel, element)` for each of this lane's accesses to the position's sample.
   template <class Body>
   static __device__ __forceinline__ void ForEach(const StencilTiles& tiles, int position,
@@ -56,38 +92,45 @@ using Packs = Access</*kWidth=*/4, /*kWholePixel=*/false>;  // also the widest a
 
 // The accesses whose gradient kernel can also add to the image's gradient.
 template <class A, int K>
-constexpr bool kScatters = A::N == 1 || K == 1;
+constexpr bool kScatters = A::N == 1 || (K == 1 && !A::kWhole);
 
-constexpr int kSampleBlocksAtOnce = 4, kGradientBlocksAtOnce = 3;  // on a multiprocessor
+// The blocks on a multiprocessor, which bounds the registers.
+template <class A, int K>
+constexpr int kSampleBlocksAtOnce = A::kWhole && K < 4 ? 6 : 4;
+template <class A>
+constexpr int kGradientBlocksAtOnce = std::is_same_v<A, Grey> ? 4 : 3;
 
 template <class T, class A, int K>
-__global__ void __launch_bounds__(kBlockThreads, kSampleBlocksAtOnce)
+__global__ void __launch_bounds__(kBlockThreads, kSampleBlocksAtOnce<A, K>)
     StencilKernel(StencilTiles tiles, const T* __restrict__ image, T* __restrict__ samples) {
   tiles.ForEachPosition<K>([&](const OwnedPosition& at, const Stencil<K>& taps) {
     if (!at.real) return;
     A::ForEach(tiles, at.index, [&](int channel, int element) {
       const T* source = image + (at.image_start + channel);
       if constexpr (K == 1) {  // moves bits, so that it serves integers too
-        using Bits = Pack<T, A::N>;
-        Bits bits{};
+        constexpr int kParts = A::N == 3 ? 3 : 1;
+        using Bits = Pack<T, A::N / kParts>;
+        Bits bits[kParts] = {};
         if (taps.lands) {
           taps.ForEachTap(source, [&](int, int, int, const T* pixel) {
-            bits = *reinterpret_cast<const Bits*>(pixel);
+#pragma unroll
+            for (int i = 0; i < kParts; ++i) bits[i] = reinterpret_cast<const Bits*>(pixel)[i];
           });
         }
-        *reinterpret_cast<Bits*>(samples + element) = bits;
+#pragma unroll
+        for (int i = 0; i < kParts; ++i) reinterpret_cast<Bits*>(samples + element)[i] = bits[i];
       } else {
         typename A::Values sum{}, row;
         if (taps.lands) {
-          taps.ForEachTap(source, [&](int z, int y, int x, const T* pixel) {
-            const auto values = A::Read(pixel);
+          A::ForEachTap(tiles, taps, image, at.image_start + channel,
+                        [&](int z, int y, int x, const auto& values) {
 #pragma unroll
-            for (int i = 0; i < A::N; ++i) {
-              const float part = taps.axes[0].weights[x] * values[i];
-              row[i] = x == 0 ? part : row[i] + part;
-              if (x == K - 1) sum[i] += taps.RowWeight(z, y) * row[i];
-            }
-          });
+                          for (int i = 0; i < A::N; ++i) {
+                            const float part = taps.axes[0].weights[x] * values[i];
+                            row[i] = x == 0 ? part : row[i] + part;
+                            if (x == K - 1) sum[i] += taps.RowWeight(z, y) * row[i];
+                          }
+                        });
         }
         A::Write(samples + element, sum);
       }
@@ -119,7 +162,7 @@ __device__ __forceinline__ void AddWithNeighbours(const Stencil<2>& taps, int im
 
 // `sums` and `slopes` are null if unwanted.
 template <class T, class A, int K>
-__global__ void __launch_bounds__(kBlockThreads, kGradientBlocksAtOnce)
+__global__ void __launch_bounds__(kBlockThreads, kGradientBlocksAtOnce<A>)
     StencilGradientKernel(StencilTiles tiles, const T* __restrict__ image,
                           const T* __restrict__ gradient, float* __restrict__ sums,
                           float* __restrict__ slopes) {
@@ -130,13 +173,11 @@ __global__ void __launch_bounds__(kBlockThreads, kGradientBlocksAtOnce)
     const auto visit = [&](int channel, int element) {
       incoming = A::Read(gradient + element);
       if (K > 1 && (slopes || !kScatters<A, K>)) {
-        taps.ForEachTap(image + (at.image_start + channel),
-                        [&](int z, int y, int x, const T* from) {
-                          const auto values = A::Read(from);
+        A::ForEachTap(tiles, taps, image, at.image_start + channel,
+                      [&](int z, int y, int x, const auto& values) {
 #pragma unroll
-                          for (int i = 0; i < A::N; ++i)
-                            products[z][y][x] += incoming[i] * values[i];
-                        });
+                        for (int i = 0; i < A::N; ++i) products[z][y][x] += incoming[i] * values[i];
+                      });
       }
       if constexpr (kScatters<A, K> && !kSharesAtomics) {
         if (!sums) return;
@@ -232,20 +273,22 @@ int LaneBits(const StencilGeometry& stencil, int width, int most_bits) {
 
 // A warp takes one row of the tile. `width` is the channels that a lane reads at once.
 StencilTiling TilingFor(const StencilGeometry& stencil, int width) {
+  // Each lane finds its position's taps anew, so with many channels fewer lanes make two accesses.
+  const bool is_wide = width == Packs::N && stencil.channels >= 32;
   StencilTiling tiling;
-  tiling.lane_bits = LaneBits(stencil, width, /*most_bits=*/3);
+  tiling.lane_bits = LaneBits(stencil, is_wide ? 2 * width : width, /*most_bits=*/3);
   tiling.column_bits = 5 - tiling.lane_bits;
-  tiling.row_bits = 3;
-  tiling.steps = 4;
+  tiling.row_bits = is_wide ? 2 : 3;
+  tiling.steps = is_wide ? 2 : 4;
   return tiling;
 }
 
 // The squarer the tile, the more taps share a pixel.
-StencilTiling ChainTiling(const StencilGeometry& stencil) {
+StencilTiling ChainTiling(const StencilGeometry& stencil, int position_bits) {
   StencilTiling tiling;
   tiling.column_bits = stencil.dimensions == 2 ? 4 : 3;
   tiling.slice_bits = stencil.dimensions == 2 ? 0 : 2;
-  tiling.row_bits = stencil.dimensions == 2 ? 3 : 2;
+  tiling.row_bits = position_bits - tiling.column_bits - tiling.slice_bits;
   return tiling;
 }
 
@@ -257,21 +300,25 @@ void WithAccess(const StencilGeometry& stencil, DType type, bool scatters, Body 
       if constexpr (decltype(taps)::value > 1) {
         if (stencil.channels == Grey::N) return body(zero, Grey{}, taps);
         if (scatters) return body(zero, Singles{}, taps);
-        if (stencil.channels == Colour::N) return body(zero, Colour{}, taps);
       }
+      if (stencil.channels == Colour::N && !scatters) return body(zero, Colour{}, taps);
       if (stencil.channels % Packs::N) return body(zero, Singles{}, taps);
       body(zero, Packs{}, taps);
     });
   });
 }
 
-void LaunchChains(const StencilTiles& tiles, const GpuCall& call, float* sums) {
-  const int lane_bits = LaneBits(tiles.stencil, Packs::N, kChainLaneBits);
+template <int kPositionBits>
+void LaunchChains(const WarpGrad& op, const GpuCall& call, float* sums) {
+  constexpr int P = 1 << kPositionBits;
+  const StencilTiles tiles(op, call.inputs[1].as(), ChainTiling(op.stencil, kPositionBits));
+  const int lane_bits = LaneBits(op.stencil, Packs::N, kChainLaneBits);
   WithFloatType(call.inputs[0].type, [&](auto zero) {
     using T = decltype(zero);
-    const bool is_cubic = tiles.stencil.taps == 4;
-    Launch(call, is_cubic ? ChainKernel<T, 4> : ChainKernel<T, 2>, tiles.Blocks(), kBlockThreads,
-           is_cubic ? TapChains<4>::Bytes(lane_bits) : TapChains<2>::Bytes(lane_bits), tiles,
+    const bool is_cubic = op.stencil.taps == 4;
+    Launch(call, is_cubic ? ChainKernel<T, 4, P> : ChainKernel<T, 2, P>, tiles.Blocks(),
+           kBlockThreads,
+           is_cubic ? TapChains<4, P>::Bytes(lane_bits) : TapChains<2, P>::Bytes(lane_bits), tiles,
            lane_bits, call.inputs[2].as<T>(), sums);
   });
 }
@@ -305,7 +352,12 @@ void AddStencilTaps(const WarpGrad& op, const GpuCall& call, float* sums) {
 }
 
 void AddStencilChains(const WarpGrad& op, const GpuCall& call, float* sums) {
-  LaunchChains({op, call.inputs[1].as(), ChainTiling(op.stencil)}, call, sums);
+  // Few channels leave shared memory for a larger tile.
+  if (op.stencil.channels <= Packs::N) {
+    LaunchChains</*kPositionBits=*/8>(op, call, sums);
+  } else {
+    LaunchChains</*kPositionBits=*/7>(op, call, sums);
+  }
   AddStencilTaps(op, call, nullptr);
 }
 
