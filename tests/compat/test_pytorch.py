@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.support.harness import assert_all_close, assert_close, differentiate, normal, trace
+from tests.support.harness import (
+    assert_all_close,
+    assert_close,
+    check_vector,
+    differentiate,
+    normal,
+    trace,
+    vectors,
+    with_and_without_xla,
+)
 from tf_flowops.compat import pytorch
 
 MODES = [(2, "bilinear"), (2, "nearest"), (2, "bicubic"), (3, "bilinear"), (3, "nearest")]
@@ -28,6 +37,22 @@ def test_grid_sample_is_pytorchs(device, axes, mode, padding_mode, align_corners
         got = differentiate(functools.partial(pytorch.grid_sample, **options), inputs, incoming)
         assert got[0].dtype == dtype
         assert_all_close(got, [x.numpy() for x in want], 2e-5 if dtype == np.float32 else 1e-12)
+
+
+@vectors("grid_sample")
+def test_grid_sample_vectors(device, vector):
+    check_vector(vector, pytorch.grid_sample, ["input", "grid"], xla=False)
+
+
+@with_and_without_xla
+@vectors("deform_conv2d")
+def test_torchvision_vectors(device, vector, xla):
+    names = [name for name in ("input", "offset", "weight", "bias", "mask") if name in vector]
+
+    def convolve(*tensors, **options):
+        return pytorch.deform_conv2d(**dict(zip(names, tensors, strict=True)), **options)
+
+    check_vector(vector, convolve, names, xla)
 
 
 def test_grid_sample_traces_once_for_all_sizes_under_xla(device):
