@@ -1,7 +1,9 @@
 """Small graphs that serve every frame size, and the way back from the device."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,20 @@ import tensorflow as tf
 def current_device() -> str:
     """Where this thread's ops run. Other threads do not inherit a `tf.device`."""
     return tf.identity(0.0).device
+
+
+@contextlib.contextmanager
+def untimed_convolutions() -> Iterator[None]:
+    """A graph that first runs inside takes cuDNN's first choices. Timing them all takes seconds."""
+    name = "TF_CUDNN_USE_AUTOTUNE"
+    if name in os.environ or not tf.config.get_visible_devices("GPU"):
+        yield
+        return
+    os.environ[name] = "0"
+    try:
+        yield
+    finally:
+        os.environ.pop(name, None)
 
 
 def of_any_size(tensor: tf.Tensor) -> tf.TensorSpec:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_flowops._core.fields import size_of
 from tf_flowops._native.xla import quick_compilation
-from tf_flowops.models._estimator.device import of_any_size
+from tf_flowops.models._estimator.device import of_any_size, untimed_convolutions
 
 Model = Any  # a Keras model, or any function of `[first, second]`
 Features = list[tf.Tensor]
@@ -62,7 +62,7 @@ class Program:
         xla: bool = False,
         half: bool = False,
     ) -> None:
-        self.half, self._needs_compiling = half, xla
+        self._xla, self._has_run = xla, False
         self._twin = model.clone(dtype="mixed_float16") if half else None
 
         def trace(work: Callable[..., Any], *specs: Any, xla: bool) -> Any:
@@ -85,13 +85,17 @@ class Program:
         self._run = trace(lambda model, *rest: _run(model, task, *rest), specs, features, xla=xla)
 
     def __call__(self, pairs: Pairs, carried: Carried | None) -> tuple[Flows, Carried]:
-        if carried and carried.program is self:
-            features = carried.features
-        else:
-            features = self._encode(pairs.first[:1]) if self._encode else []
-        with quick_compilation() if self._needs_compiling else contextlib.nullcontext():
+        with contextlib.ExitStack() as settings:
+            if not self._has_run:
+                settings.enter_context(untimed_convolutions())
+                if self._xla:
+                    settings.enter_context(quick_compilation())
+            if carried and carried.program is self:
+                features = carried.features
+            else:
+                features = self._encode(pairs.first[:1]) if self._encode else []
             flows, features = self._run(pairs, features)
-        self._needs_compiling = False
+        self._has_run = True
         return flows, Carried(self, features)
 
 
