@@ -117,7 +117,7 @@ class TestSample(OpSuite):
 
 
 @pytest.mark.parametrize("kernel", ["warp/colour", "warp/quads"])
-@pytest.mark.parametrize("border", BORDERS[:2])
+@pytest.mark.parametrize("border", BORDERS)
 def test_both_cpu_kernels_for_colour_are_right(backend, kernel, border):
     if backend in ("gpu", "cpu") or (backend, kernel) == ("baseline", "warp/colour"):
         pytest.skip("this target has no such kernel")

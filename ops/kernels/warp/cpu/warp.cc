@@ -1,6 +1,6 @@
-// A thread owns runs of positions, or for the image's gradient a band of rows. These are the plain
-// warp's kernels. Up to four channels, a vector holds several pixels. With more, vectors run across
-// channels.
+// A thread owns runs of positions, or for the image's gradient a band of rows. These kernels
+// sample images bilinearly. Up to four channels, a vector holds several pixels. With more, vectors
+// run across channels.
 #include "kernels/warp/warp.h"
 
 #include <algorithm>
@@ -16,6 +16,8 @@ namespace flowops {
 namespace FLOWOPS_TARGET {
 namespace {
 
+bool IsBilinearImage(const Warp& op) { return op.stencil.taps == 2 && op.stencil.dimensions == 2; }
+
 FlowRuns RunsOf(const WarpGeometry& warp, const CpuCall& call) {
   return {call.threads,
           {warp.batch, warp.rows, warp.columns},
@@ -27,21 +29,34 @@ RunBlocks BlocksOf(const WarpGeometry& warp, const FlowRun& run) {
   return {run, warp.height, warp.width, warp.channels, warp.relative};
 }
 
-// The offsets of position i's taps, in floats; negative for a tap that counts as 0.
-__attribute__((noinline)) void FindTaps(const WarpGeometry& warp, const FlowRun& run, int i,
-                                        int (&taps)[4]) {
-  const WarpTaps found = warp.TapsAt(run.x + i, run.y, run.flow[2 * i], run.flow[2 * i + 1]);
-  for (int tap = 0; tap < 4; ++tap) taps[tap] = found.pixel[tap] * warp.channels;
+// The taps of position i, under any border.
+__attribute__((noinline)) WarpTaps FindTaps(const Warp& op, const FlowRun& run, int i) {
+  const float dx = run.flow[2 * i], dy = run.flow[2 * i + 1];
+  WarpTaps taps = op.geometry.TapsAt(run.x + i, run.y, dx, dy);
+  if (op.is_plain) return taps;
+  int columns[2], rows[2];
+  float kept[2];
+  const auto fold = [&](StencilAxis axis, int origin, float position, int (&places)[2]) {
+    axis.stride = 1;
+    return axis.Fold(Locate(origin * op.stencil.relative, position).index, position, places, kept);
+  };
+  const bool lands =
+      fold(op.stencil.axes[0], run.x + i, dx, columns) && fold(op.stencil.axes[1], run.y, dy, rows);
+  for (int tap = 0; tap < 4; ++tap) {
+    taps.pixel[tap] = lands ? rows[tap / 2] * op.geometry.width + columns[tap % 2] : -1;
+  }
+  return taps;
 }
 
 class Sampler {
  public:
-  Sampler(const WarpGeometry& warp, const CpuCall& call)
-      : warp_(warp),
+  Sampler(const Warp& op, const CpuCall& call)
+      : op_(op),
+        warp_(op.geometry),
         call_(call),
-        row_size_(warp.width * warp.channels),
-        pixels_(warp.channels),
-        zeros_(warp.channels) {}
+        row_size_(warp_.width * warp_.channels),
+        pixels_(warp_.channels),
+        zeros_(warp_.channels) {}
 
   void SampleFew(const FlowRun run) const {
     const RunBlocks blocks = BlocksOf(warp_, run);
@@ -126,7 +141,7 @@ class Sampler {
  private:
   __attribute__((noinline)) void SampleColourAt(const FlowRun& run, int i, const float* image,
                                                 float* out) const {
-    const WarpTaps at = warp_.TapsAt(run.x + i, run.y, run.flow[2 * i], run.flow[2 * i + 1]);
+    const WarpTaps at = FindTaps(op_, run, i);
     const auto load = [&](int tap) {
       return at.pixel[tap] < 0 ? Quad{}
                                : LoadFirst<Quad>(image + at.pixel[tap] * kColours, kColours);
@@ -150,10 +165,9 @@ class Sampler {
         FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) taps[tap] =
             corner + tap / 2 * row_size + tap % 2 * channels;
       } else {
-        int offsets[4];
-        FindTaps(warp_, run, i, offsets);
+        const WarpTaps found = FindTaps(op_, run, i);
         FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) taps[tap] =
-            offsets[tap] < 0 ? zeros_.data() : image + offsets[tap];
+            found.pixel[tap] < 0 ? zeros_.data() : image + found.pixel[tap] * channels;
       }
       body(i, taps);
     });
@@ -162,6 +176,7 @@ class Sampler {
     return call_.inputs[0].as() + run.image * row_size_ * warp_.height;
   }
 
+  const Warp& op_;
   const WarpGeometry warp_;
   const CpuCall& call_;
   const int64_t row_size_;
@@ -171,8 +186,9 @@ class Sampler {
 
 // kChannels is 0 where the count is not a constant.
 template <int kChannels>
-void AddTaps(const WarpGeometry& warp, const FlowRun run, Rows band,
-             const float* __restrict gradient, float* __restrict image) {
+void AddTaps(const Warp& op, const FlowRun run, Rows band, const float* __restrict gradient,
+             float* __restrict image) {
+  const WarpGeometry& warp = op.geometry;
   const RunBlocks blocks = BlocksOf(warp, run);
   const int channels = kChannels ? kChannels : warp.channels, row_size = warp.width * channels;
   const int begin = band.begin * row_size, size = band.end * row_size - begin;
@@ -190,17 +206,18 @@ void AddTaps(const WarpGeometry& warp, const FlowRun run, Rows band,
                channels);
       }
     } else {
-      int taps[4];
-      FindTaps(warp, run, i, taps);
+      const WarpTaps taps = FindTaps(op, run, i);
       for (int tap = 0; tap < 4; ++tap) {
-        if (Inside(taps[tap] - begin, size))
-          AddTap(image + taps[tap], gradient, TapWeight(tap, x, y), channels);
+        const int offset = taps.pixel[tap] * channels;
+        if (Inside(offset - begin, size))
+          AddTap(image + offset, gradient, TapWeight(tap, x, y), channels);
       }
     }
   }
 }
 
-void ImageGradient(const WarpGeometry& warp, const CpuCall& call) {
+void ImageGradient(const Warp& op, const CpuCall& call) {
+  const WarpGeometry& warp = op.geometry;
   const int64_t row_size = int64_t{warp.width} * warp.channels;
   const auto row = [&](int n, int y) {
     return call.outputs[0].as() + (n * warp.height + y) * row_size;
@@ -209,15 +226,15 @@ void ImageGradient(const WarpGeometry& warp, const CpuCall& call) {
   BandScatter(RunsOf(warp, call), warp.height, 0, 1)
       .Run([&](int n, Rows rows) { std::fill(row(n, rows.begin), row(n, rows.end), 0.0f); },
            [&](const FlowRun& run, Rows band) {
-             add(warp, run, band, call.inputs[2].as() + run.first * warp.channels,
-                 row(run.image, 0));
+             add(op, run, band, call.inputs[2].as() + run.first * warp.channels, row(run.image, 0));
            });
 }
 
 void DifferentiatePlainly(const WarpGrad& op, const CpuCall& call) {
-  if (op.want_image) ImageGradient(op.geometry, call);
+  // BandScatter takes a position to reach only the rows near it.
+  if (op.want_image) op.is_plain ? ImageGradient(op, call) : ScatterStencils(op.stencil, call);
   if (!op.want_positions) return;
-  const Sampler sampler(op.geometry, call);
+  const Sampler sampler(op, call);
   RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) { sampler.PositionsGradient(run); });
 }
 
@@ -230,16 +247,16 @@ template <>
 void RunCpu<kTarget>(const Warp& op, const CpuCall& call) {
   const auto plainly = [&](void (Sampler::*sample)(FlowRun) const) {
     return [&, sample] {
-      const Sampler sampler(op.geometry, call);
+      const Sampler sampler(op, call);
       RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) { (sampler.*sample)(run); });
     };
   };
   const int channels = op.geometry.channels;
   ChooseKernel({
-      {"warp/colour", op.is_plain && TakesColourRuns(op.geometry), true,
+      {"warp/colour", IsBilinearImage(op) && TakesColourRuns(op.geometry), true,
        plainly(&Sampler::SampleColour)},
-      {"warp/quads", op.is_plain && channels <= 4, true, plainly(&Sampler::SampleFew)},
-      {"warp/plain", op.is_plain && channels > 4, true, plainly(&Sampler::SampleMany)},
+      {"warp/quads", IsBilinearImage(op) && channels <= 4, true, plainly(&Sampler::SampleFew)},
+      {"warp/plain", IsBilinearImage(op) && channels > 4, true, plainly(&Sampler::SampleMany)},
       {"warp/stencils", true, true, [&] { SampleStencils(op.stencil, call); }},
   });
 }
@@ -252,7 +269,7 @@ void RunCpu<kTarget>(const WarpLabels& op, const CpuCall& call) {
 template <>
 void RunCpu<kTarget>(const WarpGrad& op, const CpuCall& call) {
   ChooseKernel({
-      {"warp_grad/plain", op.is_plain, true, [&] { DifferentiatePlainly(op, call); }},
+      {"warp_grad/plain", IsBilinearImage(op), true, [&] { DifferentiatePlainly(op, call); }},
       {"warp_grad/stencils", true, true, [&] { DifferentiateStencils(op.stencil, call); }},
   });
 }
