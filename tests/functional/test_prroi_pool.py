@@ -142,7 +142,8 @@ def test_tiny_bins_keep_their_precision(backend, corner, bin_size):
 def test_a_portable_export_keeps_tiny_bins_and_gives_nan_past_the_batch(bin_size):
     box = [2.3, 1.999, 2.3 + 3 * bin_size, 1.999 + 3 * bin_size]
     rois = tf.constant([[index, *box] for index in (1, -1, 2, np.nan)], tf.float32)
-    got = raw_ops.flow_ops_prroi_pool(tf.constant(FEATURES), rois, (3, 3), 1.0)
+    with tf.device("/CPU:0"):  # a GPU would multiply in TF32
+        got = raw_ops.flow_ops_prroi_pool(tf.constant(FEATURES), rois, (3, 3), 1.0)
     assert_close(got[:2], flowops.prroi_pool(FEATURES, rois[:2], 3))
     assert np.isnan(got[2:]).all()
 
