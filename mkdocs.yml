@@ -63,6 +63,7 @@ nav:
       - ops/downsample.md
       - ops/prroi_pool.md
       - ops/sparse_conv2d.md
+      - ops/deform_conv2d.md
       - ops/lookup.md
       - ops/convex_upsample.md
   - Models:
@@ -81,6 +82,12 @@ nav:
       - performance.md
       - performance_tables.md
       - architecture.md
+      - Kernels:
+          - kernels/index.md
+          - kernels/correlation.md
+          - kernels/lookup.md
+          - kernels/splatting.md
+          - kernels/convolutions.md
   - API:
       - api/ops.md
       - api/layers.md

@@ -180,6 +180,16 @@ def sparse_conv2d() -> Panels:
     }
 
 
+def deform_conv2d() -> Panels:
+    blur = np.ones((3, 3, 1, 1), np.float32) * np.eye(3, dtype=np.float32) / 9
+    offsets = np.tile(FLOW, 9)
+    return {
+        "second": SECOND,
+        "offsets of 0": flowops.deform_conv2d(SECOND, 0 * offsets, blur, padding="same"),
+        "each tap moved by the flow": flowops.deform_conv2d(SECOND, offsets, blur, padding="same"),
+    }
+
+
 def as_panel(image: Any) -> Image.Image:
     if isinstance(image, Image.Image):
         return image
@@ -212,6 +222,7 @@ PICTURES = (
     convex_upsample,
     prroi_pool,
     sparse_conv2d,
+    deform_conv2d,
 )
 
 

@@ -1,5 +1,10 @@
 // Pointwise costs on tensor cores. A tile of `first` is multiplied with a chunk of the window that
 // its displacements cover in `second`, and the band of wanted products is picked from the result.
+// A warp owns the tile's costs. Along one axis, for 4 points and 5 displacements:
+//
+//   points of the window   0 1 2 3 4 5 6 7
+//   point 0 of the tile    x x x x x . . .
+//   point 3                . . . x x x x x
 #pragma once
 
 #include "cuda/split_products.h"

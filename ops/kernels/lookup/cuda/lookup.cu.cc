@@ -1,5 +1,13 @@
-// The forward pass. A warp multiplies a tile of the first map with the box around its windows on
-// tensor cores, sorts the products into windows in shared memory, and blends them.
+// The forward pass. A warp owns one level's costs for 16 pixels of the first map. It multiplies them
+// with the box around their windows on tensor cores, sorts the products into windows in shared
+// memory, and blends them.
+//
+//   +--------+--+   the box, in the second map
+//   | window |  |
+//   |  +-----+--+
+//   +--+-----+  |
+//   |  | window |
+//   +--+--------+
 #include "core/kernel_choice.h"
 #include "kernels/lookup/cuda/groups.h"
 #include "kernels/lookup/cuda/launches.h"
