@@ -293,3 +293,26 @@ def test_one_maps_gradient_from_outside_the_graph(device, kernel, watched):
         function = trace(suite.bind(example), suite.typed(example))
         got = differentiate(function, example.inputs, incoming, [watched])
     assert_all_close(got, [want[0], want[1 + watched]])
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "has_volume"),
+    [
+        ((4, 46, 62, 256), "float32", True),
+        ((4, 46, 62, 256), "bfloat16", False),
+        ((4, 46, 62, 64), "float32", False),
+        ((1, 136, 240, 256), "float32", False),
+        ((64, 46, 62, 256), "float32", False),
+        ((None, 46, 62, 256), "float32", False),
+    ],
+)
+def test_only_a_gpu_builds_a_volume_and_only_where_it_pays(device, shape, dtype, has_volume):
+    specs = [tf.TensorSpec(shape, dtype)] * 2 + [tf.TensorSpec([*shape[:3], 2])]
+
+    def placed(*inputs):
+        with tf.device(device):
+            return lookup(*inputs)
+
+    graph = tf.function(placed, specs, autograph=False).get_concrete_function().graph
+    types = {op.type for op in graph.get_operations()}
+    assert ("FlowOpsVolumeLookup" in types) == (has_volume and device == "gpu")

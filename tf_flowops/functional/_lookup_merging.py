@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_flowops import _native
 from tf_flowops._core.gradients import attributes
+from tf_flowops.functional._placement import is_bound_for_gpu
 
 _FEWEST_READS, _MOST_READS = 3, 16
 _ATTRIBUTES = ("radius", "want_first", "want_second")
@@ -18,7 +19,9 @@ _ATTRIBUTES = ("radius", "want_first", "want_second")
 
 def merged(gradient: tf.Tensor) -> tf.Tensor:
     """The gradient of a packed map, computed with less work if it is such a sum."""
-    if not tf.is_symbolic_tensor(gradient) or not _native.is_forced("lookup/merged_reads"):
+    if not tf.is_symbolic_tensor(gradient):
+        return gradient
+    if not (is_bound_for_gpu(gradient) or _native.is_forced("lookup/merged_reads")):
         return gradient
     alike = defaultdict(list)
     for term in _terms(gradient):

@@ -5,6 +5,7 @@ from tensorflow.python.saved_model import save_context
 
 from tf_flowops import _native
 from tf_flowops._core.arguments import Pair
+from tf_flowops.functional._placement import is_bound_for_gpu
 
 # With these the volume costs as much as four lookups without it, or fewer, on an H100.
 _FEWEST_CHANNELS, _FEWEST_PIXELS, _MOST_PIXELS_PER_CELL, _MOST_RADIUS = 128, 2048, 16, 16
@@ -19,7 +20,8 @@ def shared_volume(
     # A pyramid from outside this graph may be read in a loop, which must not build a volume.
     if not all(_is_packed_in(graph, tensor) for tensor in (first, second)):
         return None
-    if not _native.is_forced("lookup/volume"):
+    pays = _runs_in_tf32(second) and _is_small(second, layout, radius)
+    if not (pays or _native.is_forced("lookup/volume")):
         return None
     for read in second.consumers():
         if read.type == "FlowOpsVolumeLookup" and read.inputs[0] is first:
@@ -40,9 +42,7 @@ def _is_packed_in(graph: tf.Graph, tensor: tf.Tensor) -> bool:
 
 def _runs_in_tf32(tensor: tf.Tensor) -> bool:
     return bool(
-        _native.cuda_architectures
-        and tf.config.get_visible_devices("GPU")
-        and tf.DeviceSpec.from_string(tensor.device).device_type != "CPU"
+        is_bound_for_gpu(tensor)
         and tf.config.experimental.tensor_float_32_execution_enabled()
         and not save_context.in_save_context()  # a SavedModel may be served on a CPU
     )
