@@ -52,6 +52,10 @@ def test_raft_vectors(device, vector, xla):
     check_vector(vector, channels_first, ["flow", "mask"], xla)
 
 
+def test_the_gradient_of_a_saturated_mask_keeps_its_precision(backend):
+    TestConvexUpsample().check(upsampling(1, 1, 1, 1, 4, scale=30))
+
+
 def test_neighbours_outside_keep_their_share(backend):
     upsampled = flowops.convex_upsample(tf.fill([1, 3, 3, 1], 9.0), tf.zeros([1, 3, 3, 9]), 1)
     assert_close(upsampled[0, ..., 0], [[4.0, 6, 4], [6, 9, 6], [4, 6, 4]])

@@ -104,7 +104,7 @@ void RunCpu<kTarget>(const ConvexUpsampleGrad& op, const CpuCall& call) {
     for_each_fine([&](int64_t fine, int64_t own) { block[own] = gradient[fine]; });
     ForEachVector(subpixels, [&](int s, auto load, auto store) {
       const int at = pixel * kNeighbours * subpixels + s;
-      Vec weights[kNeighbours], pulls[kNeighbours] = {}, mean_pull{};
+      Vec weights[kNeighbours], pulls[kNeighbours] = {};
       Softmax(mask + at, subpixels, load, weights);
       for (int64_t c = 0; c < g.channels; ++c) {
         const Vec incoming = load(block + c * subpixels + s);
@@ -118,9 +118,14 @@ void RunCpu<kTarget>(const ConvexUpsampleGrad& op, const CpuCall& call) {
         }
       }
       if (!mask_gradient) return;
-      FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) mean_pull += weights[k] * pulls[k];
+      // Where one weight is nearly 1, its pull cancels, and a second round restores the precision.
+      for (int round = 0; round < 2; ++round) {
+        Vec mean_pull{};
+        FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) mean_pull += weights[k] * pulls[k];
+        FLOWOPS_UNROLL for (Vec& pull : pulls) pull -= mean_pull;
+      }
       FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) {
-        store(mask_gradient + at + k * subpixels, weights[k] * (pulls[k] - mean_pull));
+        store(mask_gradient + at + k * subpixels, weights[k] * pulls[k]);
       }
     });
   };

@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
   for (int begin = 0; begin < parts; begin += lanes) {
     const bool exists = has_pixel && begin + lane < parts;
     const FinePixels<N> fine(g, mask, has_pixel ? pixel : 0, exists ? begin + lane : 0);
-    Pack<float, N> pulls[kNeighbours] = {}, mean_pull{};
+    Pack<float, N> pulls[kNeighbours] = {};
     for (int c = 0; c < g.channels; c += kChannels) {
       Pack<float, N * kChannels> incoming{};
       if (exists) incoming = Load<N * kChannels>(gradient + fine.in_fine + c);
@@ -122,15 +122,22 @@ __global__ void __launch_bounds__(kBlockThreads, 2)
       }
     }
     if (!mask_gradient || !exists) continue;
+    // Where one weight is nearly 1, its pull cancels, and a second round restores the precision.
 #pragma unroll
-    for (int i = 0; i < N * kNeighbours; ++i) {
-      mean_pull[i % N] += fine.weights[i / N][i % N] * pulls[i / N][i % N];
+    for (int round = 0; round < 2; ++round) {
+      Pack<float, N> mean_pull{};
+#pragma unroll
+      for (int i = 0; i < N * kNeighbours; ++i) {
+        mean_pull[i % N] += fine.weights[i / N][i % N] * pulls[i / N][i % N];
+      }
+#pragma unroll
+      for (int i = 0; i < N * kNeighbours; ++i) pulls[i / N][i % N] -= mean_pull[i % N];
     }
 #pragma unroll
     for (int k = 0; k < kNeighbours; ++k) {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        pulls[k][i] = g.factor * fine.weights[k][i] * (pulls[k][i] - mean_pull[i]);
+        pulls[k][i] *= g.factor * fine.weights[k][i];
       }
       Store(mask_gradient + fine.in_mask + k * g.Subpixels(), pulls[k]);
     }
