@@ -43,19 +43,21 @@ plugins:
 
 nav:
   - Home: index.md
-  - two_images.md
-  - using_layers.md
-  - train_a_model.md
-  - CHANGELOG.md
-  - CONTRIBUTING.md
-  - conventions.md
-  - building.md
-  - video.md
-  - commands.md
-  - porting.md
-  - deployment.md
-  - troubleshooting.md
+  - Tasks:
+      - two_images.md
+      - video.md
+      - using_layers.md
+      - train_a_model.md
+      - own_network.md
+      - porting.md
+      - deployment.md
+  - Setting up:
+      - building.md
+      - troubleshooting.md
+      - CHANGELOG.md
   - Ops:
+      - ops/index.md
+      - conventions.md
       - ops/correlation.md
       - ops/warp.md
       - ops/softsplat.md
@@ -68,19 +70,21 @@ nav:
       - ops/convex_upsample.md
   - Models:
       - models.md
-      - estimating.md
       - model_card.md
+      - estimating.md
       - training.md
-      - own_network.md
       - evaluating.md
       - pruning.md
-  - Around flow:
+  - Tools:
+      - commands.md
       - files.md
-      - toolkit.md
       - data.md
-  - Inside:
+      - toolkit.md
+  - Speed:
       - performance.md
       - performance_tables.md
+  - Inside:
+      - CONTRIBUTING.md
       - architecture.md
       - Kernels:
           - kernels/index.md
