@@ -90,6 +90,7 @@ nav:
           - kernels/index.md
           - kernels/correlation.md
           - kernels/lookup.md
+          - kernels/sampling.md
           - kernels/splatting.md
           - kernels/convolutions.md
   - API:
