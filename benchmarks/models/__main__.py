@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -19,36 +19,53 @@ from benchmarks import records
 from benchmarks.models import commands, job, worker
 
 COLUMNS = {"ours": "ours", "eager": "torchvision", "compiled": "torch.compile"}
-Preparation = tuple[str, list[str], Callable[[], job.Measures]]  # its column and its rows
+
+
+class Preparation(NamedTuple):
+    column: str
+    rows: list[str]
+    prepare: Callable[[], job.Measures]
+    alone: bool = False  # it needs most of the GPU's memory
 
 
 def in_a_process(stack: contextlib.ExitStack, function: str, *arguments: Any) -> job.Measures:
     pool = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
     rows = pool.submit(worker.prepare, function, *arguments).result()
-    return {row: lambda row=row: pool.submit(worker.measure, row).result() for row in rows}  # type: ignore[misc]
+
+    def measure(row: str) -> float:
+        return pool.submit(worker.measure, row).result()
+
+    return {row: functools.partial(measure, row) for row in rows}
+
+
+def measured_alone(function: str, *arguments: Any) -> job.Measures:
+    """Times its jobs at once, and ends their process."""
+    with contextlib.ExitStack() as stack:
+        measures = in_a_process(stack, function, *arguments)
+        return {row: functools.partial(float, measure()) for row, measure in measures.items()}
 
 
 def preparations(
-    stack: contextlib.ExitStack, model: str, gpu: bool, pairs: int, video: Callable[[], Path]
+    stack: contextlib.ExitStack, model: str, gpu: bool, pairs: int, video: Path
 ) -> Iterator[Preparation]:
     def apart(*call: Any) -> Callable[[], job.Measures]:
         return functools.partial(in_a_process, stack, *call)
 
-    def command(row: str) -> job.Measures:
-        return commands.on_video(stack, row, video(), model)
-
     single, batched, large = job.ON_DEVICE
     from_arrays = {single: [job.ESTIMATE, job.ESTIMATE_FLOATS], batched: [], large: [job.STREAM]}
-    yield "ours", from_arrays[single], apart("library.estimate", model, gpu)
-    yield "ours", from_arrays[large], apart("library.stream", model, pairs)
+    yield Preparation("ours", from_arrays[single], apart("library.estimate", model, gpu))
+    yield Preparation("ours", from_arrays[large], apart("library.stream", model, pairs))
     for row in job.ON_DEVICE:
-        yield "ours", [row], apart("library.on_device", model, gpu, row)
+        yield Preparation("ours", [row], apart("library.on_device", model, gpu, row))
         if importlib.util.find_spec("torchvision"):
             for column in ("eager", "compiled"):
-                peer = apart("peer.raft", gpu, row, column == "compiled")
-                yield column, [row, *from_arrays[row]], peer
+                # At 1080p the all-pairs volume is 4 GB, and the compiled program takes 50 GB.
+                call, alone = ("peer.raft", gpu, row, column == "compiled"), row == large
+                peer = functools.partial(measured_alone, *call) if alone else apart(*call)
+                yield Preparation(column, [row, *from_arrays[row]], peer, alone)
     for row in (job.TO_FILES, job.TO_VIDEO, job.INTERPOLATE):
-        yield "ours", [row], functools.partial(command, row)
+        command = functools.partial(commands.on_video, stack, row, video, model)
+        yield Preparation("ours", [row], command)
 
 
 def main(
@@ -88,16 +105,15 @@ def main(
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         with contextlib.ExitStack() as stack, ThreadPoolExecutor(32) as threads:
             path = Path(scratch, "footage.mp4")
-            written = threads.submit(commands.write_footage, path, pairs)
+            commands.write_footage(path, pairs)
             chosen = [
-                (column, threads.submit(prepare))
-                for column, rows, prepare in preparations(
-                    stack, model, gpu, pairs, lambda: written.result() or path
-                )
-                if column in columns.split(",") and set(rows) & set(wanted)
+                each
+                for each in preparations(stack, model, gpu, pairs, path)
+                if each.column in columns.split(",") and set(each.rows) & set(wanted)
             ]
-            ready = [(column, attempt(future.result) or {}) for column, future in chosen]
-            written.result()
+            ready = [(each.column, attempt(each.prepare) or {}) for each in chosen if each.alone]
+            begun = [(each, threads.submit(each.prepare)) for each in chosen if not each.alone]
+            ready += [(each.column, attempt(future.result) or {}) for each, future in begun]
             for row in wanted:
                 tried = {column: attempt(jobs[row]) for column, jobs in ready if row in jobs}
                 if figures := {column: figure for column, figure in tried.items() if figure}:
