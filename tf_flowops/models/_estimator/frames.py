@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike
-from tf_flowops.models._estimator.device import graph, on_host
+from tf_flowops.models._estimator.device import graph
 
 MAX_PIXELS = 2**26  # twice an 8K frame
 # Resampling and noise leave [0, 1] by a little. Frames in [0, 255] or [-1, 1] leave it by more.
@@ -59,23 +59,19 @@ def copy_of(frames: np.ndarray) -> np.ndarray:
 
 def upload(batch: np.ndarray, name: str) -> tf.Tensor:
     """A batch from `empty_batch` as floats in [0, 1] on the device, with all its channels."""
-    # Outside the graph, which would hand floats back on the device that they came from.
-    sent = tf.identity(tf.experimental.dlpack.from_dlpack(batch.__dlpack__()))
-    frames, in_range = _as_floats(sent)
-    if batch.dtype.kind == "f" and not on_host(in_range):
+    if batch.dtype.kind == "f":  # checked here, since asking the device would wait for it
         darkest, brightest = batch[..., :3].min(), batch[..., :3].max()
-        raise ValueError(
-            f"{name} must hold floats in [0, 1], got values from {darkest:g} to {brightest:g}"
-        )
-    return frames
+        if not (darkest >= -_OVERSHOOT and brightest <= 1 + _OVERSHOOT):
+            raise ValueError(
+                f"{name} must hold floats in [0, 1], got values from {darkest:g} to {brightest:g}"
+            )
+    sent = tf.identity(tf.experimental.dlpack.from_dlpack(batch.__dlpack__()))
+    return sent if sent.dtype.is_floating else _as_floats(sent)
 
 
 @graph
-def _as_floats(frames: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
-    if frames.dtype.is_integer:
-        return tf.cast(frames, tf.float32) / frames.dtype.max, None
-    colours = frames[..., :3] if frames.shape[-1] == 4 else frames
-    return frames, tf.reduce_all(tf.abs(colours - 0.5) <= 0.5 + _OVERSHOOT)
+def _as_floats(frames: tf.Tensor) -> tf.Tensor:
+    return tf.cast(frames, tf.float32) / frames.dtype.max
 
 
 def with_channels(frames: tf.Tensor, channels: int) -> tf.Tensor:
