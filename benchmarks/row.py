@@ -24,6 +24,7 @@ class Row:
     watched: Sequence[int] | None = None  # the inputs that get gradients, if not all
     operations: float = 0  # of the forward pass, where arithmetic may set the floor
     linear: bool = False  # so that its backward pass need not read the inputs
+    large: bool = False  # its baselines need the GPU's memory to themselves
 
     @property
     def name(self) -> str:

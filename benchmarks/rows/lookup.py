@@ -62,6 +62,7 @@ def rows(gpu: bool) -> Iterator[Row]:
             features=() if dtype else (0, 1),
             watched=(0, 1),
             operations=2 * channels * min(all_pairs, in_windows),
+            large=volume_fits and all_pairs > 2e8,
         )
 
     yield row("RAFT", SMALL)

@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 
 import tf_flowops
-from benchmarks.__main__ import example
 from benchmarks.row import Row
 from benchmarks.rows import lookup, sparse_conv
+from benchmarks.run import example
 from tests.support.harness import normal
 
 torch = pytest.importorskip("torch")
