@@ -66,7 +66,7 @@ def readme(results: Results) -> Table:
             line = {"op": label + record.age, **_gains(record)}
             if label in on_cpu:
                 gain = _gains(on_cpu[label])["gain over plain TensorFlow"]
-                line["on a CPU, over plain TensorFlow"] = gain
+                line["on a CPU, over plain TensorFlow"] = gain and gain + on_cpu[label].age
             lines.append(line)
     return lines
 
