@@ -27,15 +27,17 @@ def colour_scale(footage: Footage, estimator: models.Estimator) -> float:
             if frames[0].shape[:2] != frames[1].shape[:2]:
                 continue
             scale = max(scale, _LEAST_SHARE_OF_DIAGONAL * math.hypot(*frames[0].shape[:2]))
-            forward = _flow(estimator, frames)
+            forward = _flow(estimator, frames, footage.pairs)
             speed = float(np.percentile(np.linalg.norm(forward[::4, ::4], axis=-1), _PERCENTILE))
             if speed > scale:
-                arrays = *map(to_floats, frames), forward, _flow(estimator, frames[::-1])
+                backward = _flow(estimator, frames[::-1], footage.pairs)
+                arrays = *map(to_floats, frames), forward, backward
                 if not interpolation.is_scene_cut(*(array[None] for array in arrays))[0]:
                     scale = speed
     return float(f"{scale:.3g}")  # as printed, so that --max-magnitude can repeat it
 
 
-def _flow(estimator: models.Estimator, frames: list[np.ndarray]) -> np.ndarray:
-    (result,) = estimator.stream(frames)  # the job's own program, where a call would trace another
+def _flow(estimator: models.Estimator, frames: list[np.ndarray], total: int) -> np.ndarray:
+    # The job's length selects the job's own program, where a call would trace another.
+    (result,) = estimator.stream(frames, total=total)
     return np.asarray(result.forward)
