@@ -306,13 +306,20 @@ def test_one_maps_gradient_from_outside_the_graph(device, kernel, watched):
         ((None, 46, 62, 256), "float32", False),
     ],
 )
-def test_only_a_gpu_builds_a_volume_and_only_where_it_pays(device, shape, dtype, has_volume):
+@pytest.mark.parametrize("place", ["/CPU:0", "/GPU:0"])
+def test_a_gpus_graph_shares_work_where_it_pays(monkeypatch, place, shape, dtype, has_volume):
+    monkeypatch.setattr(_native, "cuda_architectures", (90,))
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [kind])
+    monkeypatch.setattr(tf.config.experimental, "tensor_float_32_execution_enabled", lambda: True)
+
+    def placed(first, second, coords):
+        with tf.device(place):
+            costs = reading_often(flowops.CorrelationPyramid, first, second, *[coords] * 3)
+            return tf.gradients(costs, [first, second])
+
     specs = [tf.TensorSpec(shape, dtype)] * 2 + [tf.TensorSpec([*shape[:3], 2])]
-
-    def placed(*inputs):
-        with tf.device(device):
-            return lookup(*inputs)
-
     graph = tf.function(placed, specs, autograph=False).get_concrete_function().graph
-    types = {op.type for op in graph.get_operations()}
-    assert ("FlowOpsVolumeLookup" in types) == (has_volume and device == "gpu")
+    types = [op.type for op in graph.get_operations()]
+    on_gpu = place == "/GPU:0"
+    assert types.count("FlowOpsVolumeFactor") == 2 * (has_volume and on_gpu)
+    assert types.count("FlowOpsMergedLookupGrad") == on_gpu
