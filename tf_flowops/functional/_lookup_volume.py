@@ -7,7 +7,7 @@ from tf_flowops import _native
 from tf_flowops._core.arguments import Pair
 from tf_flowops.functional._placement import is_bound_for_gpu
 
-# With these the volume costs as much as four lookups without it, or fewer, on an H100.
+# These should keep the volume's cost below that of about four lookups without it.
 _FEWEST_CHANNELS, _FEWEST_PIXELS, _MOST_PIXELS_PER_CELL, _MOST_RADIUS = 128, 2048, 16, 16
 _MOST_BYTES = 2**29
 
