@@ -118,7 +118,7 @@ def lookup() -> Panels:
 
 
 def refining() -> Panels:
-    (x, y), rough = CENTRE, 0 * FLOW + np.float32([15, 12])
+    (x, y), rough = CENTRE, 0 * FLOW + np.array([15, 12], np.float32)
     first, second = features()
     warped = flowops.backward_warp(second, rough)
     costs = flowops.correlation(first, warped, 4)[0, y, x]
@@ -132,7 +132,7 @@ def refining() -> Panels:
 
 
 def porting() -> Panels:
-    flow, warp = 0 * FLOW + np.float32([14, 0]), flowops.compat.addons.dense_image_warp
+    flow, warp = 0 * FLOW + np.array([14, 0], np.float32), flowops.compat.addons.dense_image_warp
     return {
         "an image": SECOND,
         "ours, with flow (14, 0)": flowops.backward_warp(SECOND, flow, border="clamp"),

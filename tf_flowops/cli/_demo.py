@@ -46,7 +46,7 @@ def demo(
         "The shipped model": draw(shipped),
         "Its error (dark blue is 0.2 px, cream 3 px)": viz.error_to_image(truth, shipped, valid),
         "The error that it expects": viz.error_to_image(
-            0 * shipped, uncertainty[..., None] * np.float32([1, 0])
+            0 * shipped, uncertainty[..., None] * np.array([1, 0], np.float32)
         ),
     }
     pictures = [_captioned(picture, caption) for caption, picture in panels.items()]
