@@ -1,5 +1,5 @@
-// The forward pass. A warp owns one level's costs for 16 pixels of the first map. It multiplies them
-// with the box around their windows on tensor cores, sorts the products into windows in shared
+// The forward pass. A warp owns one level's costs for 16 pixels of the first map. It multiplies
+// them with the box around their windows on tensor cores, sorts the products into windows in shared
 // memory, and blends them.
 //
 //   +--------+--+   the box, in the second map
