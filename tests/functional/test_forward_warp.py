@@ -27,7 +27,7 @@ class TestForwardWarp(OpSuite):
         case(normal(2, 5, 7, 2, scale=2)),
         case(normal(1, 100, 131, 2, scale=30)),  # more scattered than shared memory holds
         case(flow_to_one_point(33, 40, (7, 9))),
-        case(normal(1, 9, 40, 2, scale=0.9)),  # some windows miss the box of their neighbours
+        case(flow_to_one_point(9, 40, (-3.8, -3.9))),  # only the faintest tails are in the image
         case(hostile_flow(1, 4, 5)),
     )
     bad_cases = (

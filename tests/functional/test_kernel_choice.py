@@ -6,7 +6,6 @@ from tests.functional import (
     test_correlation,
     test_deform_conv,
     test_downsample,
-    test_forward_warp,
     test_softsplat,
     test_sparse_conv,
 )
@@ -18,7 +17,6 @@ CORRELATION = (
     test_correlation.maps(1, 6, 9, 16, max_displacement=2),
 )
 CONVOLUTION = test_sparse_conv.TestSparseConv(), test_sparse_conv.conv((1, 5, 6, 32), (3, 3), 32)
-DENSITY = test_forward_warp.TestForwardWarp(), case(normal(1, 9, 12, 2, scale=0.5))
 SPLAT = test_softsplat.TestSoftsplat(), test_softsplat.TestSoftsplat.examples[0]
 
 DEFORMED = (
@@ -38,7 +36,6 @@ KERNELS = {
         (test_downsample.TestDownsample(), case(normal(1, 6, 9, 3), scale=3)),
         ALL,
     ),
-    "forward_warp/windows": (DENSITY, ALL),
     "softsplat/sorted_cells": (SPLAT, ALL),
     "sparse_conv/dense_products": (CONVOLUTION, HOPPER),
     "sparse_conv/streamed_weights": (CONVOLUTION, ALL),

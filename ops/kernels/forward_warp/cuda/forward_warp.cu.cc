@@ -1,29 +1,18 @@
-// Chooses among the kernels.
-#include "core/kernel_choice.h"
+// Launches the kernels.
 #include "kernels/forward_warp/cuda/density.h"
 #include "kernels/forward_warp/cuda/slopes.h"
 
 namespace flowops {
-namespace {
-
-void Density(const ForwardWarp& op, const GpuCall& call, bool uses_boxes) {
-  const Buffer& density = call.outputs[0];
-  const int pixels = density.elements;
-  auto* totals = static_cast<FixedSum*>(call.scratch);
-  Clear(call, totals, pixels * sizeof(FixedSum));
-  LaunchTiles(call, DensityKernel, op.flow, uses_boxes, totals);
-  LaunchThreads(call, ToFloatKernel, CeilDiv(pixels, 4), totals, density.as(), pixels);
-}
-
-}  // namespace
 
 template <>
 void RunGpu(const ForwardWarp& op, const GpuCall& call) {
-  ChooseKernel({
-      {"forward_warp/boxes", CompiledArchitecture() >= kTensorCoreArchitecture, true,
-       [&] { Density(op, call, true); }},
-      {"forward_warp/windows", true, true, [&] { Density(op, call, false); }},
-  });
+  const Buffer& density = call.outputs[0];
+  const int pixels = density.elements, total_bits = TotalBits(op.flow);
+  auto* totals = static_cast<FixedSum*>(call.scratch);
+  Clear(call, totals, pixels * sizeof(FixedSum));
+  LaunchTiles(call, DensityKernel, op.flow, total_bits, totals);
+  LaunchThreads(call, ToFloatKernel, CeilDiv(pixels, 4), totals, density.as(), pixels,
+                std::ldexp(1.0f, -total_bits));
 }
 
 template <>

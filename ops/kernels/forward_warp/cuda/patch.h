@@ -54,14 +54,17 @@ struct Patch {
     __shared__ int lowest[4];  // of x, y, -x and -y
     if (threadIdx.x < 4) lowest[threadIdx.x] = kNone;
     int own[4] = {kNone, kNone, kNone, kNone};
+    bool inside = false;
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       const Source source = tile.SourceAt(step);
       const int corner[4] = {source.x.first, source.y.first, -source.x.first, -source.y.first};
 #pragma unroll
       for (int i = 0; i < 4; ++i) own[i] = min(own[i], source.lands ? corner[i] : kNone);
+      inside |= source.lands &&
+                tile.InImage(source.y.first + kDensityRadius, source.x.first + kDensityRadius);
     }
-    __syncthreads();
+    has_target_inside = __syncthreads_or(inside);
 #pragma unroll
     for (int i = 0; i < 4; ++i) atomicMin(lowest + i, own[i]);
     __syncthreads();
@@ -90,6 +93,7 @@ struct Patch {
   }
 
   int left, top, width, height;
+  bool has_target_inside;  // the image
 };
 
 // Calls `body(pixel, row, column, weight)` for the part of a window that is in the image.

@@ -110,7 +110,6 @@ inline unsigned __float_as_uint(float value) { return emulator::BitCast<unsigned
 inline int __float_as_int(float value) { return emulator::BitCast<int>(value); }
 inline float __uint_as_float(unsigned bits) { return emulator::BitCast<float>(bits); }
 inline float __int_as_float(int bits) { return emulator::BitCast<float>(bits); }
-inline unsigned __float2uint_rn(float value) { return lrintf(value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
