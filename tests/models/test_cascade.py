@@ -28,7 +28,7 @@ def still_model():
 def test_a_trace_of_unknown_size_adds_the_levels_that_large_frames_get():
     model, frame = untrained(), tf.TensorSpec([1, None, None, 3])
     traced = tf.function(model).get_concrete_function([frame, frame])
-    small, large = (shifted_pairs(side, side)[0] for side in (64, 720))
+    small, large = (shifted_pairs(side, side)[0] for side in (64, 328))
     assert len(model.predictions(large)) > len(model.predictions(small))
     np.testing.assert_allclose(traced(list(map(tf.constant, large))), model(large), atol=2e-3)
 

@@ -40,15 +40,22 @@ def test_it_scores_what_its_card_says(scene, published):
     assert float(error) == pytest.approx(published, abs=0.01)
 
 
+def drift(colour, noise, size):
+    frames = np.random.default_rng(0).normal(colour, noise, (2, *size, 3))
+    return lengths(models.estimate(shipped(), *frames.round().clip(0, 255).astype(np.uint8))).mean()
+
+
 @pytest.mark.parametrize("noise", [0, 2, 6])
 @pytest.mark.parametrize(
     "colour",
     [(0, 0, 0), (128, 128, 128), (255, 255, 255), (0, 177, 64), (250, 10, 10), (9, 9, 200)],
 )
 def test_still_plain_frames_stay_still(colour, noise):
-    frames = np.random.default_rng(0).normal(colour, noise, (2, 240, 320, 3))
-    frames = frames.round().clip(0, 255).astype(np.uint8)
-    assert lengths(models.estimate(shipped(), *frames)).mean() < 0.5
+    assert drift(colour, noise, (240, 320)) < 0.5
+
+
+def test_more_levels_do_not_make_a_plain_frame_drift():
+    assert drift(128, 6, (540, 960)) < 0.5
 
 
 @pytest.mark.parametrize(

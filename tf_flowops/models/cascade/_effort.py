@@ -18,8 +18,7 @@ USUAL_DEPTH = 3
 _MOST_DEPTH = 7
 _MOST_ITERATIONS = 1000
 _MOST_USEFUL_ITERATIONS = 24
-# A map with a shorter side of this many cells gets a level above it.
-_SPLIT_SIDE, _SPLIT_SIDE_IN_TRAINING = 12, 6
+_SPLIT_SIDE = 6  # a map with a shorter side of this many cells gets a level above it
 _HURRIED_SHARE, _USUAL_DEPTH_SHARE, _GUESSED_SHARE = 0.15, 0.55, 0.1
 
 
@@ -38,9 +37,8 @@ class Effort:
         """A bool, or a tensor where the size is unknown while tracing."""
         if not USUAL_DEPTH <= depth < _MOST_DEPTH:
             return depth < USUAL_DEPTH
-        side = _SPLIT_SIDE if self._lots is None else _SPLIT_SIDE_IN_TRAINING
         height, width = size_of(features)
-        return (height >= side) & (width >= side)
+        return (height >= _SPLIT_SIDE) & (width >= _SPLIT_SIDE)
 
     def updates(self, depth: int) -> list[Any]:
         """For each update of a level, 1 for the pairs that take it and 0 for the others."""

@@ -21,6 +21,7 @@ from tf_flowops.models.cascade._parts import layer
 
 _CELL = 8  # the pixels to a side of a cell at depth 0
 _FINE_CELL = 4
+_LEAST_MOTION = 0.1  # in a level's cells
 
 # Each prediction of a call, with the pixels to a side of its cells.
 _Trail = list[tuple[Prediction, int]]
@@ -157,18 +158,21 @@ class Cascade(BuiltModel):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """The state and the doubled flow of this level, after those of all levels above it."""
         height, width = size_of(features)
+        if guess is None:
+            start = tf.zeros_like(tf.split(features, 2)[0][..., :2], tf.float32)
+        else:
+            start = tf.nn.avg_pool2d(guess, 2**depth, 2**depth, "SAME") / 2**depth
 
         def from_above(trail: _Trail) -> tuple[tf.Tensor, tf.Tensor]:
             coarser = self.feature_encoder.coarser(features)
             state, flow = self._coarse(coarser, depth + 1, effort, guess, trail)
             state, flow = (x[:, :height, :width] for x in (_doubled(state), flow))
+            if depth:
+                flow = start + _without_drift(flow - start)
             return effort.inherited(depth, state, flow)
 
         def from_nothing() -> tuple[tf.Tensor, tf.Tensor]:
-            state = tf.zeros_like(tf.split(features, 2)[0])
-            if guess is None:
-                return state, tf.zeros_like(state[..., :2], tf.float32)
-            return state, tf.nn.avg_pool2d(guess, 2**depth, 2**depth, "SAME") / 2**depth
+            return tf.zeros_like(tf.split(features, 2)[0]), start
 
         above = effort.has_level_above(depth, features)
         if isinstance(above, bool):
@@ -186,6 +190,16 @@ class Cascade(BuiltModel):
 
 def _doubled(state: tf.Tensor) -> tf.Tensor:
     return tf.nn.depth_to_space(tf.tile(state, [1, 1, 1, 4]), 2)
+
+
+def _without_drift(motion: tf.Tensor) -> tf.Tensor:
+    """Fades motion that is too slight for the level above to have seen.
+
+    It would double at each level, and on a plain surface nothing corrects it. Real motion of that
+    size is found again further down.
+    """
+    squared = tf.reduce_sum(tf.square(motion), -1, keepdims=True)
+    return motion * squared / (squared + _LEAST_MOTION**2)
 
 
 def _spanning(prediction: Prediction, cell: int, framing: Framing) -> Prediction:
