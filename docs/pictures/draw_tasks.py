@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from tf_flowops import cli, data, io, models, viz
 
 WIDTH, HEIGHT, GAP, CAPTION = 400, 264, 8, 26
-SCENES_SEED = 7
+SCENES_SEED, UNSEEN_SEED = 7, 2027
 
 # Captions with their pictures, which are RGB floats.
 Row = list[tuple[str, Any]]
@@ -86,6 +86,22 @@ def generated() -> list[Row]:
     ]
 
 
+def estimates() -> list[Row]:
+    scenes = data.Scenes((2 * HEIGHT, 2 * WIDTH)).render(UNSEEN_SEED, 3)
+    found = models.estimate(models.load(), scenes.first.numpy(), scenes.second.numpy())
+    rows = []
+    for first, true, flow in zip(scenes.first, scenes.forward.numpy(), found, strict=True):
+        fastest, error = np.linalg.norm(true, axis=-1).max(), np.linalg.norm(flow - true, axis=-1)
+        true, flow = (viz.flow_to_image(x, max_magnitude=1.1 * fastest) for x in (true, flow))
+        row = [
+            ("a generated frame", first),
+            (f"its true flow, up to {fastest:.0f} px", true),
+            (f"the estimate, {error.mean():.2f} px off", flow),
+        ]
+        rows.append([(text, tf.image.resize(panel, (HEIGHT, WIDTH))) for text, panel in row])
+    return rows
+
+
 def sheet(rows: list[Row]) -> Image.Image:
     picture = Image.new("RGB", (3 * WIDTH + 2 * GAP, len(rows) * (HEIGHT + CAPTION)), "white")
     font = ImageFont.load_default(16)
@@ -98,7 +114,7 @@ def sheet(rows: list[Row]) -> Image.Image:
     return picture
 
 
-PICTURES = {draw.__name__: draw for draw in (two_images, video, deployment, generated)}
+PICTURES = {draw.__name__: draw for draw in (two_images, video, deployment, generated, estimates)}
 
 if __name__ == "__main__":
     pictures = Path(__file__).resolve().parent
