@@ -8,8 +8,6 @@ _trials: dict[str, Any] = {}
 
 def compile_ours(name: str, settings: Any) -> None:
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # the workers share the GPU
-    # Only oneDNN's allocator counts the CPU's memory, and some processors have it off by default.
-    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     import tensorflow as tf
 
     from benchmarks.timing import time_on_gpu
