@@ -24,7 +24,9 @@ def aligned(channels: int) -> int:
 def normed(features: tf.Tensor, *, centred: bool = False, length: float = 1.0) -> tf.Tensor:
     """Gives each pixel's channels a root mean square of `length`."""
     wide = tf.cast(features, tf.float32)
+    power = tf.reduce_mean(tf.square(wide), -1, keepdims=True)
     if centred:
-        wide -= tf.reduce_mean(wide, -1, keepdims=True)
-    scale = length * tf.math.rsqrt(tf.reduce_mean(tf.square(wide), -1, keepdims=True) + 1e-3)
-    return tf.cast(wide * scale, features.dtype)
+        # Centring first would make XLA take twice as long to compile a training step.
+        mean = tf.reduce_mean(wide, -1, keepdims=True)
+        wide, power = wide - mean, tf.nn.relu(power - tf.square(mean))
+    return tf.cast(wide * (length * tf.math.rsqrt(power + 1e-3)), features.dtype)
