@@ -26,7 +26,8 @@ __device__ __forceinline__ SplitPair Split(float first, float second) {
                              second - __uint_as_float(high & 0xffff0000))};
 }
 
-// One step of a panel, as GroupMma reads it.
+// One step of a panel of 64 or 128 columns, as GroupMma reads it.
+template <int kWidth = kGroupPanel>
 struct alignas(16) SplitColumns {
   // The word of the high parts of a term and its neighbour. Columns and terms are shuffled so that
   // a lane has four neighbours of each.
@@ -35,14 +36,15 @@ struct alignas(16) SplitColumns {
     const int operand = column / 16 * 2 + column / 2 % 2;
     return &words[term / kHalfTerms][(operand * 2 + term / 2 % 2) * kWarp + lane];
   }
-  static constexpr int kToLow = kGroupPanel * kHalfTerms / 2;
+  static constexpr int kToLow = kWidth * kHalfTerms / 2;
 
   uint32_t words[2][2 * kToLow];
 };
-static_assert(sizeof(SplitColumns) == kStepBytes);
+static_assert(sizeof(SplitColumns<>) == kStepBytes);
 
+template <int kWidth = kGroupPanel>
 struct Stages {
-  SplitColumns columns[kStages];
+  SplitColumns<kWidth> columns[kStages];
   Arrival arrivals[kStages];
 };
 
@@ -50,25 +52,26 @@ struct Stages {
 using LaneTerms = Quad[2];
 
 // Lane 4g + t has columns 16j + 4t to 16j + 4t + 3 of the same rows.
+template <int kWidth = kGroupPanel>
 struct LaneSums {
   __device__ __forceinline__ Quad At(int row, int j) const {
     return {sums[2 * j][2 * row], sums[2 * j][2 * row + 1], sums[2 * j + 1][2 * row],
             sums[2 * j + 1][2 * row + 1]};
   }
 
-  float sums[kGroupPanel / 8][4];
+  float sums[kWidth / 8][4];
 };
 
 // Both callbacks run ahead, and so past the last step: `next_columns()` gives each step's in turn,
 // and `load_rows(half, terms)` each half step's. The whole block must call it.
-template <class NextColumns, class LoadRows>
-__device__ __forceinline__ LaneSums GroupProduct(int steps, NextColumns next_columns,
-                                                 LoadRows load_rows) {
-  Stages& stages = *DynamicShared<Stages>();
+template <int kWidth = kGroupPanel, class NextColumns, class LoadRows>
+__device__ __forceinline__ LaneSums<kWidth> GroupProduct(int steps, NextColumns next_columns,
+                                                         LoadRows load_rows) {
+  auto& stages = *DynamicShared<Stages<kWidth>>();
   const auto request_columns = [&](unsigned step) {
-    const SplitColumns* from = next_columns();
+    const SplitColumns<kWidth>* from = next_columns();
     if (threadIdx.x > 0 || step >= steps) return;
-    stages.arrivals[step % kStages].Copy(&stages.columns[step % kStages], from, kStepBytes);
+    stages.arrivals[step % kStages].Copy(&stages.columns[step % kStages], from, sizeof *from);
   };
   if (threadIdx.x == 0) {
     for (Arrival& arrival : stages.arrivals) arrival.Reset();
@@ -80,12 +83,12 @@ __device__ __forceinline__ LaneSums GroupProduct(int steps, NextColumns next_col
   load_rows(0, terms[0]);
   load_rows(1, terms[1]);
 
-  LaneSums total{};
+  LaneSums<kWidth> total{};
 #pragma unroll 1
   for (unsigned step = 0; step < steps;) {
-    float run[kGroupPanel / 8][4] = {};
+    float run[kWidth / 8][4] = {};
 #pragma unroll
-    for (int i = 0; i < kGroupPanel / 2; ++i) Pin(run[i / 4][i % 4]);
+    for (int i = 0; i < kWidth / 2; ++i) Pin(run[i / 4][i % 4]);
 #pragma unroll 1
     for (const unsigned end = min(steps, int(step + kRunSteps)); step < end; ++step) {
 #pragma unroll
@@ -106,7 +109,7 @@ __device__ __forceinline__ LaneSums GroupProduct(int steps, NextColumns next_col
         const uint32_t* columns = stages.columns[step % kStages].words[half];
         BeginGroupMmas();
         GroupMma(run, low, columns);
-        GroupMma(run, high, columns + SplitColumns::kToLow);
+        GroupMma(run, high, columns + SplitColumns<kWidth>::kToLow);
         GroupMma(run, high, columns);
         CommitGroupMmas();
         load_rows(half, terms[half]);
@@ -115,7 +118,7 @@ __device__ __forceinline__ LaneSums GroupProduct(int steps, NextColumns next_col
     }
     WaitForGroupMmas<0>();
 #pragma unroll
-    for (int i = 0; i < kGroupPanel / 2; ++i) {
+    for (int i = 0; i < kWidth / 2; ++i) {
       Pin(run[i / 4][i % 4]);
       total.sums[i / 4][i % 4] += run[i / 4][i % 4];
     }

@@ -78,26 +78,43 @@ __device__ __forceinline__ void WaitForGroupMmas() {
 // Keeps the compiler from moving a use of a sum across a wait.
 __device__ __forceinline__ void Pin(float& sum) { FLOWOPS_GROUP_ASM("" : "+f"(sum)::"memory"); }
 
-// Sixteen of Mma<__nv_bfloat16> in each of four warps, with one `a`. `b` is in shared memory, as
-// [16][the two words of Mma's b][lane].
-__device__ __forceinline__ void GroupMma(float (&c)[16][4], const uint32_t (&a)[4],
-                                         const uint32_t* b) {
+__device__ __forceinline__ uint64_t OperandPlace(const uint32_t* b) {
   constexpr uint64_t kPitches = uint64_t{128 / 16} << 16 | uint64_t{256 / 16} << 32;
-  [[maybe_unused]] const uint64_t place = kPitches | SharedAddress(b) / 16 % (1 << 14);
+  return kPitches | SharedAddress(b) / 16 % (1 << 14);
+}
+
 #define FLOWOPS_SUMS(j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])
 #define FLOWOPS_FOUR(j) \
   FLOWOPS_SUMS(j), FLOWOPS_SUMS(j + 1), FLOWOPS_SUMS(j + 2), FLOWOPS_SUMS(j + 3)
-  FLOWOPS_GROUP_ASM(
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
-      "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,"
-      "%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,"
-      "%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-      "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 0;" : FLOWOPS_FOUR(0),
-      FLOWOPS_FOUR(4), FLOWOPS_FOUR(8), FLOWOPS_FOUR(12) : "r"(a[0]), "r"(a[1]), "r"(a[2]),
-      "r"(a[3]), "l"(place));
+#define FLOWOPS_OPERANDS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(OperandPlace(b))
+
+// N of Mma<__nv_bfloat16> in each of four warps, with one `a`. `b` is in shared memory, as
+// [N][the two words of Mma's b][lane].
+template <int N>
+__device__ __forceinline__ void GroupMma(float (&c)[N][4], const uint32_t (&a)[4],
+                                         const uint32_t* b) {
+  static_assert(N == 8 || N == 16);
+  if constexpr (N == 8) {
+    FLOWOPS_GROUP_ASM(
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+        "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,"
+        "%24,%25,%26,%27,%28,%29,%30,%31"
+        "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 0;" : FLOWOPS_FOUR(0),
+        FLOWOPS_FOUR(4) : FLOWOPS_OPERANDS);
+  } else {
+    FLOWOPS_GROUP_ASM(
+        "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
+        "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,"
+        "%24,%25,%26,%27,%28,%29,%30,%31,%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,"
+        "%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+        "}, {%64,%65,%66,%67}, %68, 1, 1, 1, 0;" : FLOWOPS_FOUR(0),
+        FLOWOPS_FOUR(4), FLOWOPS_FOUR(8), FLOWOPS_FOUR(12) : FLOWOPS_OPERANDS);
+  }
+}
+
+#undef FLOWOPS_OPERANDS
 #undef FLOWOPS_FOUR
 #undef FLOWOPS_SUMS
-}
 
 }  // namespace
 }  // namespace flowops

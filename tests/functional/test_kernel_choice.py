@@ -31,6 +31,7 @@ KERNELS = {
     "correlation/row_tiles": (CORRELATION, FROM_AMPERE),
     "correlation/sliding": (CORRELATION, ALL),
     "correlation/square_tiles": (CORRELATION, FROM_AMPERE),
+    "deform_conv/narrow_groups": (DEFORMED, HOPPER),
     "deform_conv/warp_groups": (DEFORMED, HOPPER),
     "downsample/teams": (
         (test_downsample.TestDownsample(), case(normal(1, 6, 9, 3), scale=3)),

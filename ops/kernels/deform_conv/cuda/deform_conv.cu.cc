@@ -39,20 +39,21 @@ void ConvolveByWarps(const GpuCall& call, const DeformForwardScratch& scratch,
   LaunchThreads(call, AddSlicesKernel, output.elements, sums, scratch.slices.count, output);
 }
 
-int64_t GroupCount(const DeformLayout& layout) {
+int64_t GroupCount(const DeformLayout& layout, int width) {
   return int64_t{CeilDiv(layout.pixels, kGroupWarps * kWarpRows)} *
-         CeilDiv(layout.conv.filters, kGroupPanel);
+         CeilDiv(layout.conv.filters, width);
 }
 
+template <int kWidth>
 void ConvolveByGroups(const GpuCall& call, const DeformForwardScratch& scratch,
                       const Sampler& sampler) {
   const DeformLayout& layout = scratch.layout;
   const int steps = layout.item_batches;
-  auto* weights = reinterpret_cast<SplitColumns*>(ScratchAt(call, scratch.weights));
-  Launch(call, GroupWeightsKernel, int64_t{steps} * CeilDiv(layout.conv.filters, kGroupPanel),
+  auto* weights = reinterpret_cast<SplitColumns<kWidth>*>(ScratchAt(call, scratch.weights));
+  Launch(call, GroupWeightsKernel<kWidth>, int64_t{steps} * CeilDiv(layout.conv.filters, kWidth),
          kBlockThreads, 0, layout, steps, call.inputs[2].as(), weights);
-  Launch(call, GroupConvolveKernel, GroupCount(layout), kGroupWarps * kWarp, sizeof(Stages),
-         sampler, steps, weights, call.inputs[4].as(), call.outputs[0]);
+  Launch(call, GroupConvolveKernel<kWidth>, GroupCount(layout, kWidth), kGroupWarps * kWarp,
+         sizeof(Stages<kWidth>), sampler, steps, weights, call.inputs[4].as(), call.outputs[0]);
 }
 
 void KernelGradient(const GpuCall& call, const DeformGradientScratch& scratch,
@@ -112,8 +113,10 @@ void RunGpu(const DeformConv2D& op, const GpuCall& call) {
   const bool fits_groups = op.conv.groups == 1 && op.conv.filters % 4 == 0 && HasGroupMma();
   ChooseKernel({
       {"deform_conv/warp_groups", fits_groups,
-       layout.filter_panels > 1 && GroupCount(layout) >= kFewestGroups,
-       [&] { ConvolveByGroups(call, scratch, sampler); }},
+       layout.filter_panels > 1 && GroupCount(layout, kGroupPanel) >= kFewestGroups,
+       [&] { ConvolveByGroups<kGroupPanel>(call, scratch, sampler); }},
+      {"deform_conv/narrow_groups", fits_groups, GroupCount(layout, kPanel) >= 2 * kFewestGroups,
+       [&] { ConvolveByGroups<kPanel>(call, scratch, sampler); }},
       {"deform_conv/warps", true, true, [&] { ConvolveByWarps(call, scratch, sampler); }},
   });
 }

@@ -1,6 +1,5 @@
-// output = samples x weights on Hopper's own instructions, for many filters. A block owns 64 pixels
-// and 128 filters, so it reads each sample half as often. A step of the product is a batch of
-// items.
+// output = samples x weights on Hopper's own instructions. A block owns 64 pixels and a panel of
+// `kWidth` filters. A step of the product is a batch of items.
 #pragma once
 
 #include "cuda/group_product.h"
@@ -12,35 +11,42 @@ namespace {
 static_assert(kStepTerms == kBatchItems * kOctet && kGroupWarps == kWarps);
 
 // [panel][batch of items], a block each. A lane's four terms are a pair of channels of two items.
+template <int kWidth>
 __global__ void GroupWeightsKernel(DeformLayout layout, int steps, const float* __restrict__ kernel,
-                                   SplitColumns* columns) {
+                                   SplitColumns<kWidth>* columns) {
   unsigned panel = blockIdx.x;
   const int first_item = TakeCoordinate(panel, steps) * kBatchItems;
-  const int column = threadIdx.x % kGroupPanel, filter = panel * kGroupPanel + column;
+  const int column = threadIdx.x % kWidth, filter = panel * kWidth + column;
 #pragma unroll 2
-  for (int term = threadIdx.x / kGroupPanel * 2; term < kStepTerms; term += 4) {
+  for (int term = threadIdx.x / kWidth * 2; term < kStepTerms; term += kBlockThreads / kWidth * 2) {
     const int item = first_item + term / kHalfTerms * 2 + term / 2 % 2;
     const int channel = term % kHalfTerms / 4 * 2;
     const SplitPair parts = Split(Weight(layout, kernel, item, channel, filter),
                                   Weight(layout, kernel, item, channel + 1, filter));
     uint32_t* high = columns[blockIdx.x].High(column, term);
-    high[0] = parts.high, high[SplitColumns::kToLow] = parts.low;
+    high[0] = parts.high, high[SplitColumns<kWidth>::kToLow] = parts.low;
   }
 }
 
-__global__ void __launch_bounds__(kGroupWarps* kWarp, 2)
-    GroupConvolveKernel(Sampler sampler, int steps, const SplitColumns* weights,
+// A narrow panel has half the sums, so twice the blocks fit.
+template <int kWidth>
+__global__ void __launch_bounds__(kGroupWarps* kWarp, 2 * kGroupPanel / kWidth)
+    GroupConvolveKernel(Sampler sampler, int steps, const SplitColumns<kWidth>* weights,
                         const float* __restrict__ bias, Buffer output) {
   const int filters = sampler.layout.conv.filters;
   unsigned tile = blockIdx.x;
-  const int panel = TakeCoordinate(tile, CeilDiv(filters, kGroupPanel));
+  const int panel = TakeCoordinate(tile, CeilDiv(filters, kWidth));
   const int first_pixel = (tile * kGroupWarps + WarpInBlock()) * kWarpRows;
   const MmaLane lane;
   SampleBatch& batch = BatchOfWarp();
   int first_item = 0;
+  auto offsets = sampler.ReadOffsets<kWarpRows>(first_pixel, first_item);
   const auto load_samples = [&](int half, LaneTerms& terms) {
-    if (half == 0) sampler.LocateBatch<kWarpRows>(first_pixel, first_item, batch);
-    if (half == 1) first_item += kBatchItems;
+    if (half == 0) {
+      sampler.LocateBatch(first_pixel, first_item, offsets, batch);
+      first_item += kBatchItems;
+      offsets = sampler.ReadOffsets<kWarpRows>(first_pixel, first_item);  // a step ahead
+    }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const Sample sample = batch[2 * half + i / 2][8 * (i % 2) + lane.g];
@@ -49,12 +55,12 @@ __global__ void __launch_bounds__(kGroupWarps* kWarp, 2)
     }
   };
   weights += panel * steps;
-  const LaneSums sums = GroupProduct(steps, [&] { return weights++; }, load_samples);
+  const auto sums = GroupProduct<kWidth>(steps, [&] { return weights++; }, load_samples);
 
 #pragma unroll
-  for (int i = 0; i < 2 * kGroupPanel / 16; ++i) {
+  for (int i = 0; i < 2 * kWidth / 16; ++i) {
     const int pixel = first_pixel + i % 2 * 8 + lane.g;
-    const int filter = panel * kGroupPanel + i / 2 * 16 + 4 * lane.t;
+    const int filter = panel * kWidth + i / 2 * 16 + 4 * lane.t;
     if (pixel >= sampler.layout.pixels || filter >= filters) continue;
     Quad quad = sums.At(i % 2, i / 2);
     if (bias) {

@@ -32,6 +32,13 @@ struct SampleTaps {
   float channels[2][4];
 };
 
+// Lane 4g + t has item t of a batch, at its pixels g, g + 8 and so on.
+template <int kPixels>
+struct LaneOffsets {
+  Pack<float, 2> shifts[kPixels / 8];
+  float masks[kPixels / 8];
+};
+
 struct Sampler {
   // Where an item's mask is among those of a pixel, and half of where its offsets are.
   __device__ __forceinline__ int Slot(int item) const {
@@ -40,21 +47,35 @@ struct Sampler {
   }
   __device__ __forceinline__ int Slots() const { return layout.offset_groups * layout.conv.Taps(); }
 
-  // Lanes run along the items, as the offsets do. The whole warp must call it.
-  template <int kPixels = kBatchPixels>
-  __device__ __forceinline__ void LocateBatch(int first_pixel, int first_item,
-                                              SampleBatch& batch) const {
-    const Convolution& conv = layout.conv;
+  // Lanes run along the items, as the offsets do.
+  template <int kPixels>
+  __device__ __forceinline__ LaneOffsets<kPixels> ReadOffsets(int first_pixel,
+                                                              int first_item) const {
     const MmaLane lane;
-    const int item = min(first_item + lane.t, layout.items - 1), slot = Slot(item);
-    Pack<float, 2> shifts[kPixels / 8];
-    float masks[kPixels / 8];
+    const int slot = Slot(min(first_item + lane.t, layout.items - 1));
+    LaneOffsets<kPixels> read;
 #pragma unroll
     for (int i = 0; i < kPixels / 8; ++i) {
       const int index = min(first_pixel + 8 * i + lane.g, layout.pixels - 1) * Slots() + slot;
-      shifts[i] = Load<2>(offsets + 2 * index);
-      masks[i] = mask ? mask[index] : 1;
+      read.shifts[i] = Load<2>(offsets + 2 * index);
+      read.masks[i] = mask ? mask[index] : 1;
     }
+    return read;
+  }
+
+  __device__ __forceinline__ void LocateBatch(int first_pixel, int first_item,
+                                              SampleBatch& batch) const {
+    LocateBatch(first_pixel, first_item, ReadOffsets<kBatchPixels>(first_pixel, first_item), batch);
+  }
+
+  // The whole warp must call it.
+  template <int kPixels>
+  __device__ __forceinline__ void LocateBatch(int first_pixel, int first_item,
+                                              const LaneOffsets<kPixels>& read,
+                                              SampleBatch& batch) const {
+    const Convolution& conv = layout.conv;
+    const MmaLane lane;
+    const int item = min(first_item + lane.t, layout.items - 1);
     unsigned n = min(first_pixel + lane.index, layout.pixels - 1), octet = item;
     const int own_x = TakeCoordinate(n, conv.x.outputs) * conv.x.stride - conv.x.padding;
     const int own_y = TakeCoordinate(n, conv.y.outputs) * conv.y.stride - conv.y.padding;
@@ -65,14 +86,14 @@ struct Sampler {
 #pragma unroll
     for (int i = 0; i < kPixels / 8; ++i) {
       const int row = 8 * i + lane.g, image = __shfl_sync(kWholeWarp, n, row);
-      const Cell x = Locate(__shfl_sync(kWholeWarp, own_x, row) + tap_x, shifts[i][0]);
-      const Cell y = Locate(__shfl_sync(kWholeWarp, own_y, row) + tap_y, shifts[i][1]);
+      const Cell x = Locate(__shfl_sync(kWholeWarp, own_x, row) + tap_x, read.shifts[i][0]);
+      const Cell y = Locate(__shfl_sync(kWholeWarp, own_y, row) + tap_y, read.shifts[i][1]);
       const bool exists =
           (first_pixel + row < layout.pixels) & (first_item + lane.t < layout.items);
       const bool meets =
           Inside(x.index + 1, conv.x.size + 1) & Inside(y.index + 1, conv.y.size + 1);
       batch[lane.t][row] = {exists & meets ? layout.Cell(image, octet, y.index, x.index) : 0,
-                            x.fraction, y.fraction, exists ? masks[i] : 0};
+                            x.fraction, y.fraction, exists ? read.masks[i] : 0};
     }
     __syncwarp();
   }

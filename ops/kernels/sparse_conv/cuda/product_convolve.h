@@ -9,19 +9,19 @@ namespace flowops {
 namespace {
 
 struct SplitWeights {
-  __device__ __forceinline__ SplitColumns* Step(int panel, int chunk, int tap) const {
+  __device__ __forceinline__ SplitColumns<>* Step(int panel, int chunk, int tap) const {
     return steps + (panel * chunks + chunk) * taps + tap;
   }
 
   // The bits of a weight's high part. They are 0 only if it is not stored.
   __device__ __forceinline__ uint16_t* High(int filter, int channel, int tap) const {
-    SplitColumns* step = Step(filter / kGroupPanel, channel / kStepTerms, tap);
+    SplitColumns<>* step = Step(filter / kGroupPanel, channel / kStepTerms, tap);
     return reinterpret_cast<uint16_t*>(step->High(filter % kGroupPanel, channel % kStepTerms)) +
            channel % 2;
   }
-  static constexpr int kToLow = 2 * SplitColumns::kToLow;
+  static constexpr int kToLow = 2 * SplitColumns<>::kToLow;
 
-  SplitColumns* steps;
+  SplitColumns<>* steps;
   int chunks, taps;
 };
 
@@ -77,7 +77,7 @@ __device__ __forceinline__ float SumOfStored(const Product& product, int target,
 }
 
 // `targets` are the offsets of the lane's two outputs, or -1.
-__device__ __forceinline__ void WriteOutputs(const Product& product, const LaneSums& sums,
+__device__ __forceinline__ void WriteOutputs(const Product& product, const LaneSums<>& sums,
                                              const int (&targets)[2], int panel) {
   const bool fault = *product.fault;
   const int filters = product.conv.filters,
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(kProductWarps* kWarp, 1) ProductKernel(Product
   ProductStep weights_at, pixels_at;
   const auto next_weights = [&] {
     const int tap = y.WholeTap(weights_at.y) * product.conv.x.kernel + x.WholeTap(weights_at.x);
-    const SplitColumns* step = product.weights.Step(panel, weights_at.chunk, tap);
+    const SplitColumns<>* step = product.weights.Step(panel, weights_at.chunk, tap);
     weights_at.Advance(conv);
     return step;
   };

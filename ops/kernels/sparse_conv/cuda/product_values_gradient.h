@@ -11,7 +11,7 @@ namespace {
 // A block makes one step of one panel, and a thread half a step of one filter.
 template <class T>
 __global__ void SplitGradientKernel(ValuesTiling tiling, const T* __restrict__ gradient,
-                                    SplitColumns* __restrict__ steps) {
+                                    SplitColumns<>* __restrict__ steps) {
   const int panel = blockIdx.x % tiling.panels, step = blockIdx.x / tiling.panels;
   const int column = threadIdx.x % kGroupPanel, first_term = threadIdx.x / kGroupPanel * kHalfTerms;
   const int filter = panel * kGroupPanel + column, filters = tiling.conv.filters;
@@ -34,7 +34,7 @@ __global__ void SplitGradientKernel(ValuesTiling tiling, const T* __restrict__ g
     }
     uint32_t* to = steps[panel * tiling.steps + step].High(column, first_term + first);
     *reinterpret_cast<Words*>(to) = high;
-    *reinterpret_cast<Words*>(to + SplitColumns::kToLow) = low;
+    *reinterpret_cast<Words*>(to + SplitColumns<>::kToLow) = low;
   }
 }
 static_assert(kBlockThreads == 2 * kGroupPanel);
@@ -42,7 +42,7 @@ static_assert(kBlockThreads == 2 * kGroupPanel);
 // A warp owns a strip, whose rows g and g + 8 are its channels 2g and 2g + 1.
 __global__ void __launch_bounds__(kProductWarps* kWarp, 1)
     DenseGradientKernel(ValuesTiling tiling, const float* __restrict__ image,
-                        const SplitColumns* gradient, float* __restrict__ slice_sums) {
+                        const SplitColumns<>* gradient, float* __restrict__ slice_sums) {
   Convolution conv = tiling.conv;
   conv.channels = tiling.image.pitch;
   const int lane = threadIdx.x % kWarp;
@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kProductWarps* kWarp, 1)
     }
   };
   gradient += panel * tiling.steps + first_step;
-  const LaneSums sums = GroupProduct(
+  const LaneSums<> sums = GroupProduct(
       min(tiling.slice_steps, tiling.steps - first_step), [&] { return gradient++; }, load_pixels);
 
   if (strip >= tiling.strips) return;

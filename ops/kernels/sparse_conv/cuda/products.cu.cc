@@ -48,7 +48,7 @@ void PrepareWeights(const GpuCall& call, const SparseRows& csr, bool transposed,
 void Convolve(const GpuCall& call, Convolution conv, const SparseRows& csr, bool transposed,
               const Buffer& pixels, const float* bias, bool relu) {
   const ProductTiling tiling(conv, pixels.type);
-  const SplitWeights weights{ScratchAt<SplitColumns>(call, ProductTiling::kFlagBytes),
+  const SplitWeights weights{ScratchAt<SplitColumns<>>(call, ProductTiling::kFlagBytes),
                              tiling.chunks, conv.Taps()};
   PrepareWeights(call, csr, transposed, weights, tiling.CopyStart());
   const float* image = InQuads(call, tiling.image, pixels, tiling.CopyStart());
@@ -60,14 +60,14 @@ void Convolve(const GpuCall& call, Convolution conv, const SparseRows& csr, bool
       int64_t{conv.batch} * PhaseAxis(conv.y, 0).outputs * PhaseAxis(conv.x, 0).outputs;
   const int64_t blocks = CeilDiv(phase_outputs, kGroupWarps * kWarpRows) * tiling.panels *
                          conv.y.stuffing * conv.x.stuffing;
-  Launch(call, ProductKernel, blocks, kGroupWarps * kWarp, sizeof(Stages),
+  Launch(call, ProductKernel, blocks, kGroupWarps * kWarp, sizeof(Stages<>),
          Product{conv, weights, image, bias, ScratchAt<int>(call, 0), sums, tiling.panels, relu});
   FinishSums(call, output, sums);
 }
 
 void ValuesGradient(const GpuCall& call, const Convolution& conv, const SparseRows& csr) {
   const ValuesTiling tiling(conv, call.inputs[0].type);
-  SplitColumns* gradient = ScratchAt<SplitColumns>(call, ProductTiling::kFlagBytes);
+  SplitColumns<>* gradient = ScratchAt<SplitColumns<>>(call, ProductTiling::kFlagBytes);
   WithFloatType(call.inputs[4].type, [&](auto zero) {
     using T = decltype(zero);
     Launch(call, SplitGradientKernel<T>, int64_t{tiling.panels} * tiling.steps, kBlockThreads, 0,
@@ -76,7 +76,7 @@ void ValuesGradient(const GpuCall& call, const Convolution& conv, const SparseRo
   const float* image = InQuads(call, tiling.image, call.inputs[0], tiling.CopyStart());
   float* sums = ScratchAt<float>(call, tiling.SumsStart());
   Launch(call, DenseGradientKernel, int64_t{tiling.tiles} * tiling.slices, tiling.warps * kWarp,
-         sizeof(Stages), tiling, image, gradient, sums);
+         sizeof(Stages<>), tiling, image, gradient, sums);
   Launch(call, StoredSumsKernel, csr.rows, kBlockThreads, 0, tiling, csr, ScratchAt<int>(call, 0),
          sums, call.outputs[1].as());
 }

@@ -40,7 +40,8 @@ template <int kPending>
 void WaitForGroupMmas() {}
 inline void Pin(float&) {}
 
-inline void GroupMma(float (&c)[16][4], const uint32_t (&a)[4], const uint32_t* b) {
+template <int N>
+void GroupMma(float (&c)[N][4], const uint32_t (&a)[4], const uint32_t* b) {
   const auto dot = [](uint32_t x, uint32_t y) {
     return __uint_as_float(x << 16) * __uint_as_float(y << 16) +
            __uint_as_float(x & 0xffff0000) * __uint_as_float(y & 0xffff0000);
@@ -49,7 +50,7 @@ inline void GroupMma(float (&c)[16][4], const uint32_t (&a)[4], const uint32_t* 
   const int g = emulator::LaneIndex() / 4, t = emulator::LaneIndex() % 4;
   for (int k = 0; k < 4; ++k) {
     const auto left = emulator::OfLane<Pack<uint32_t, 4>>(all, 4 * g + k);
-    for (int i = 0; i < 16 * 4; ++i) {
+    for (int i = 0; i < N * 4; ++i) {
       const uint32_t* right = b + i / 4 * 2 * kWarp + 4 * (2 * t + i % 2) + k;
       c[i / 4][i % 4] += dot(left[i / 2 % 2], right[0]) + dot(left[i / 2 % 2 + 2], right[kWarp]);
     }
