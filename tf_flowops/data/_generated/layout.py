@@ -58,7 +58,7 @@ def draw_layout(draws: Draws, objects: int, half_width: float, half_height: floa
     upright = math.pi / 2 * tf.round(draws.uniform(-2.0, 2.0, each))
     angle = mix(draws.chance(draws.uniform(0.0, 0.6, SCENE), each), upright, draws.angle(each))
     x, y = (draws.uniform(-half, half, each) for half in (half_width, half_height))
-    radius = draws.log_uniform(0.14, 0.8, each) * (1.3 - 0.6 * order)
+    radius = draws.log_uniform(0.12, 0.8, each) * (1.3 - 0.6 * order)
     close = (1 - backdrop) * draws.chance(draws.uniform(-0.1, 0.25, SCENE), each)
     radius = mix(close, draws.uniform(0.7, 1.4, each), radius)
     present = tf.maximum(backdrop, draws.chance(draws.uniform(0.35, 1.3, SCENE), each))

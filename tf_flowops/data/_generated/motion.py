@@ -57,6 +57,9 @@ def draw_motion(draws: Draws, layout: Layout, motion: float) -> Motion:
 
     moves = (1 - layout.backdrop) * draws.chance(0.8 * free + 0.25 * layout.driving, layout.each)
     own = moves * tf.minimum(0.4 * speed * tf.exp(0.8 * draws.spread(layout.each)), 0.6)
+    # A few objects dart across any scene, however slow the rest is.
+    darts = (1 - layout.backdrop) * (1 - layout.stereo) * draws.chance(0.08, layout.each)
+    own = tf.maximum(own, darts * pace * draws.log_uniform(0.06, 0.45, layout.each))
     shift_x, shift_y = turn(own, 0.0, draws.angle(layout.each))
     shift = shift_x, shift_y * (0.8 - 0.6 * layout.driving)
     strain = tf.minimum(0.6 * own / layout.radius, 0.2) * draws.uniform(0.0, 1.0, layout.each)

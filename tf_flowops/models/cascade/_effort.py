@@ -19,7 +19,7 @@ _MOST_DEPTH = 7
 _MOST_ITERATIONS = 1000
 _MOST_USEFUL_ITERATIONS = 24
 _SPLIT_SIDE = 6  # a map with a shorter side of this many cells gets a level above it
-_HURRIED_SHARE, _USUAL_DEPTH_SHARE, _GUESSED_SHARE = 0.15, 0.55, 0.1
+_HURRIED_SHARE, _USUAL_DEPTH_SHARE, _GUESSED_SHARE = 0.15, 0.25, 0.1
 
 
 def checked_iterations(iterations: object) -> int:
