@@ -14,7 +14,8 @@ _AXES = np.array([[1, 1, 1], [0.7, -0.7, 0], [-0.4, -0.4, 0.8]], np.float32)
 
 def as_atlas(tiles: np.ndarray) -> tf.Tensor:
     """RGB tiles as one tall image [1, T·S, S, 3], each with a mean of 0 and a like contrast."""
-    atlas = np.empty_like(tiles)
+    # Rendering is bound by memory, and 11 bits are plenty for a texture.
+    atlas = np.empty(tiles.shape, np.float16)
     for tile, painted in zip(tiles, atlas, strict=True):
         planes = np.linalg.inv(_AXES).T @ tile.reshape(-1, 3).T
         planes -= planes.mean(axis=1, keepdims=True)
@@ -96,4 +97,5 @@ def _texture(
     step_x, step_y, top = once((step * stretch, step, tf.floor(tile * count) * size))
     x, y = (axis + draws.uniform(0.0, period, each) for axis in (x * step_x, y * step_y))
     x, y = (tf.abs(axis - period * tf.floor(axis / period + 0.5)) for axis in (x, y))
-    return sample(atlas, tf.stack([x, y + top], axis=-1)[None], border="clamp")[0]
+    texels = sample(atlas, tf.stack([x, y + top], axis=-1)[None], border="clamp")[0]
+    return tf.cast(texels, tf.float32)

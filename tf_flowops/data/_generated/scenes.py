@@ -120,8 +120,8 @@ class Scenes:
         motion = draw_motion(draws, layout, self.motion)
 
         # Both frames show the layers as they lie in the first, so the second looks back to it.
-        past_x, past_y = motion.backward(x, y)
-        local_x, local_y = map(once, layout.local(_after(x, past_x), _after(y, past_y)))
+        now, then = layout.local(x, y), layout.local(*motion.backward(x, y))
+        local_x, local_y = (once(tf.concat(both, 2)) for both in zip(now, then, strict=True))
         distance = shapes.distances(
             draws, layout, local_x, local_y, canvas=min(128, max(self.size))
         )
@@ -193,11 +193,6 @@ def generated(
 ) -> tf.data.Dataset:
     """`Scenes(size, **options).dataset(...)`: endless batches of generated pairs."""
     return Scenes(size, **options).dataset(batch_size, seed=seed, start=start, shard=shard)
-
-
-def _after(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    """The two frames' positions, along the frame axis."""
-    return tf.concat([tf.broadcast_to(first, second.shape), second], axis=2)
 
 
 def _layer_numbers(layout: Layout) -> tf.Tensor:
