@@ -55,10 +55,12 @@ def test_xla_takes_the_flags_late_and_keeps_the_users(tmp_path, mode):
     command = [sys.executable, "-c", TUNED_PROGRAM, cache, mode]
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    has_graphs = "xla_gpu_enable_command_buffer" in xla._known_flags()
     for name, is_quick in ("during", True), ("after", mode == "tuned"):
         options = next(dumps.glob(f"*{name}*.debug_options")).read_text()
         assert ("exclude_nondeterministic_ops: true" in options) == is_quick
         assert ("triton_gemm: false" in options) == is_quick
+        assert ("scheduling_mode: CONCURRENT" in options) == (is_quick and has_graphs)
         assert "min_graph_size: 7" in options and str(cuda) in options
     assert bool(list(cache.glob("xla/*/*.pb"))) == (mode == "tuned")
 

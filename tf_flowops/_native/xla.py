@@ -27,6 +27,7 @@ _QUICK = {
 _CUDA_GRAPHS = {
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
     "xla_gpu_graph_min_graph_size": "1",
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
 }
 # XLA keeps a flag's value when the flag goes, so each is undone by setting it again.
 _UNDONE = {
@@ -35,6 +36,7 @@ _UNDONE = {
     "xla_gpu_exclude_nondeterministic_ops": "false",
     "xla_gpu_enable_command_buffer": "-CONVOLUTION",
     "xla_gpu_graph_min_graph_size": "5",
+    "xla_gpu_command_buffer_scheduling_mode": "LHS",
 }
 
 _flags_lock = threading.RLock()
