@@ -1,7 +1,7 @@
 """In-between frames, made on the device."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,10 +65,14 @@ def _compare(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Which pairs are cuts, and each one's largest change as a share of its contrast."""
     colours = [with_channels(frames, min(frames.shape[-1], 3)) for frames in (first, second)]
-    axes = [1, 2, 3]
-    contrast = tf.reduce_max(colours[0], axes) - tf.reduce_min(colours[0], axes)
-    change = tf.reduce_max(tf.abs(first - second), axes) / tf.maximum(contrast, 1e-6)
+    contrast = _of_each(tf.reduce_max, colours[0]) - _of_each(tf.reduce_min, colours[0])
+    change = _of_each(tf.reduce_max, tf.abs(first - second)) / tf.maximum(contrast, 1e-6)
     return interpolation.is_scene_cut(colours[0], colours[1], forward, backward), change
+
+
+def _of_each(reduce: Callable[..., tf.Tensor], frames: tf.Tensor) -> tf.Tensor:
+    """Row by row first, or a GPU would give each whole frame to one block of threads."""
+    return reduce(reduce(frames, [2, 3]), 1)
 
 
 @graph
