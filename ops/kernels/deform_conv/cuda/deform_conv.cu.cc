@@ -115,7 +115,7 @@ void RunGpu(const DeformConv2D& op, const GpuCall& call) {
       {"deform_conv/warp_groups", fits_groups,
        layout.filter_panels > 1 && GroupCount(layout, kGroupPanel) >= kFewestGroups,
        [&] { ConvolveByGroups<kGroupPanel>(call, scratch, sampler); }},
-      {"deform_conv/narrow_groups", fits_groups, GroupCount(layout, kPanel) >= 2 * kFewestGroups,
+      {"deform_conv/narrow_groups", fits_groups, GroupCount(layout, kPanel) >= 4 * kFewestGroups,
        [&] { ConvolveByGroups<kPanel>(call, scratch, sampler); }},
       {"deform_conv/warps", true, true, [&] { ConvolveByWarps(call, scratch, sampler); }},
   });

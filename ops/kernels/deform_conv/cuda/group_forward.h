@@ -28,9 +28,8 @@ __global__ void GroupWeightsKernel(DeformLayout layout, int steps, const float* 
   }
 }
 
-// A narrow panel has half the sums, so twice the blocks fit.
 template <int kWidth>
-__global__ void __launch_bounds__(kGroupWarps* kWarp, 2 * kGroupPanel / kWidth)
+__global__ void __launch_bounds__(kGroupWarps* kWarp, 2)
     GroupConvolveKernel(Sampler sampler, int steps, const SplitColumns<kWidth>* weights,
                         const float* __restrict__ bias, Buffer output) {
   const int filters = sampler.layout.conv.filters;
