@@ -65,6 +65,33 @@ def test_xla_takes_the_flags_late_and_keeps_the_users(tmp_path, mode):
     assert bool(list(cache.glob("xla/*/*.pb"))) == (mode == "tuned")
 
 
+CONVOLVING_PROGRAM = """
+import numpy as np
+import tensorflow as tf
+import tf_flowops
+
+tf_flowops.tune_xla()
+for gpu in tf.config.list_physical_devices("GPU"):
+    tf.config.experimental.set_memory_growth(gpu, True)  # refused once the devices are open
+
+@tf.function(jit_compile=True, autograph=False)
+def convolve(image, kernel):
+    return tf.nn.conv2d(image, kernel, 1, "VALID")
+
+assert np.all(convolve(tf.ones([1, 8, 8, 16]), tf.ones([3, 3, 16, 16])) == 144)
+"""
+
+
+@pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="needs a GPU")
+def test_a_program_from_the_cache_can_hold_the_first_convolution(tmp_path):
+    variables = {"TF_XLA_FLAGS": f"--tf_xla_persistent_cache_directory={tmp_path}"}
+    for _ in range(2):
+        command = [sys.executable, "-c", CONVOLVING_PROGRAM]
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert len(list(tmp_path.glob("*.pb"))) == 1
+
+
 @pytest.fixture
 def gpu(monkeypatch, tmp_path):
     details = {"device_name": "one"}

@@ -15,6 +15,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tf_flowops import _native
+from tf_flowops._native import cudnn
 
 _CACHE_BYTES = 2 << 30
 _CACHE_FLAG = "tf_xla_persistent_cache_directory"
@@ -62,6 +63,7 @@ def tune_xla() -> None:
             flags = {_CACHE_FLAG: str(folder), "tf_xla_persistent_cache_device_types": "GPU"}
             _add_flags("TF_XLA_FLAGS", flags)
             _reread_cache_flags()
+        cudnn.start_with_the_devices()
 
 
 @contextlib.contextmanager
