@@ -31,6 +31,7 @@ constexpr int kLanes = 4, kRegisters = 16;
 using Vec = float __attribute__((vector_size(kLanes * sizeof(float))));
 using IntVec = int __attribute__((vector_size(kLanes * sizeof(int))));
 using Quad = float __attribute__((vector_size(4 * sizeof(float))));  // for pixels of few channels
+using Octet = float __attribute__((vector_size((kLanes < 8 ? kLanes : 8) * sizeof(float))));
 
 template <class V>
 constexpr int kLanesOf = sizeof(V) / sizeof(float);
@@ -59,6 +60,8 @@ FLOWOPS_INLINE V LoadFirst(const float* from, int count) {
 #if defined(__AVX512VL__)
   if constexpr (kLanesOf<V> == 4)
     return _mm_maskz_loadu_ps((1u << count) - 1, from);
+  else if constexpr (kLanesOf<V> == 8)
+    return _mm256_maskz_loadu_ps((1u << count) - 1, from);
   else
     return _mm512_maskz_loadu_ps((1u << count) - 1, from);
 #elif defined(__AVX2__)
@@ -77,6 +80,8 @@ FLOWOPS_INLINE void StoreFirst(float* to, V value, int count) {
 #if defined(__AVX512VL__)
   if constexpr (kLanesOf<V> == 4)
     _mm_mask_storeu_ps(to, (1u << count) - 1, value);
+  else if constexpr (kLanesOf<V> == 8)
+    _mm256_mask_storeu_ps(to, (1u << count) - 1, value);
   else
     _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
 #elif defined(__AVX2__)
@@ -121,11 +126,17 @@ FLOWOPS_INLINE void AddScaled(float* to, const float* from, float weight, int co
 }
 
 template <class V>
-FLOWOPS_INLINE float Sum(V value) {
+FLOWOPS_INLINE Quad SumToQuad(V value) {
   Quad quads[kLanesOf<V> / 4];
   std::memcpy(quads, &value, sizeof value);
   Quad total = quads[0];
   FLOWOPS_UNROLL for (int i = 1; i < kLanesOf<V> / 4; ++i) total += quads[i];
+  return total;
+}
+
+template <class V>
+FLOWOPS_INLINE float Sum(V value) {
+  const Quad total = SumToQuad(value);
   return (total[0] + total[2]) + (total[1] + total[3]);
 }
 

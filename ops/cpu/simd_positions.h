@@ -22,6 +22,20 @@ FLOWOPS_INLINE IntVec LaneNumbers() {
   return numbers;
 }
 
+FLOWOPS_INLINE IntVec Min(IntVec a, IntVec b) { return a < b ? a : b; }
+FLOWOPS_INLINE IntVec Max(IntVec a, IntVec b) { return a > b ? a : b; }
+
+// Whether a comparison holds in any lane.
+FLOWOPS_INLINE bool Any(IntVec holds) {
+#if defined(__AVX512VL__)
+  return _mm512_movepi32_mask(reinterpret_cast<__m512i>(holds));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(reinterpret_cast<__m256>(holds));
+#else
+  return holds[0] | holds[1] | holds[2] | holds[3];
+#endif
+}
+
 // Combines all lanes with `combine`, which must take both Quads and floats.
 template <class Combine>
 FLOWOPS_INLINE float Reduce(Vec value, Combine combine) {
@@ -63,6 +77,16 @@ FLOWOPS_INLINE void StorePairs(float* pairs, Vec x, Vec y) {
   const IntVec picks = LaneNumbers() % 2 * kLanes + LaneNumbers() / 2;
   Store(pairs, Permute(x, y, picks));
   Store(pairs + kLanes, Permute(x, y, picks + kLanes / 2));
+}
+
+// Writes a whole vector of (x, y, z) triples.
+FLOWOPS_INLINE void StoreTriples(float* triples, const Vec (&axes)[3]) {
+  FLOWOPS_UNROLL for (int part = 0; part < 3; ++part) {
+    const IntVec element = part * kLanes + LaneNumbers(), lane = element / 3, axis = element % 3;
+    const Vec in_plane = Permute(axes[0], axes[1], lane + axis % 2 * kLanes);
+    Store(triples + part * kLanes,
+          Permute(in_plane, axes[2], axis == 2 ? lane + kLanes : LaneNumbers()));
+  }
 }
 
 using flowops::Inside;

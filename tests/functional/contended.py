@@ -40,6 +40,7 @@ CASES = {
     "warp of colour": (WARP, case(normal(2, 96, 128, 3), FLOW)),
     "warp of features": (WARP, case(normal(2, 24, 40, 40), 2 * SMALL_FLOW, border="clamp")),
     "bicubic warp": (WARP, case(normal(2, 24, 40, 3), SMALL_FLOW, interpolation="bicubic")),
+    "warp of a volume": (WARP, test_warp.warping(1, 9, 40, 50, 1)),
     "sample": (test_warp.TestSample(), case(normal(2, 20, 30, 19), COORDS)),
     "softmax splat": (SPLAT, test_softsplat.splat_case(FLOW, 3, "softmax")),
     "linear splat": (SPLAT, test_softsplat.splat_case(SMALL_FLOW, 40, "linear")),

@@ -272,6 +272,18 @@ def test_a_nan_pixel_does_not_leak_to_positions_outside(backend):
     assert_close(flowops.sample(image, [[[-5.0, 0.0], [0.0, 9.0]]]), np.zeros((1, 2, 3)))
 
 
+@pytest.mark.parametrize("channels", [1, 2, 3, 5])
+def test_a_nan_pixel_does_not_leak_to_the_stencils_beside_it(backend, channels):
+    image = normal(1, 12, 60, channels)
+    image[0, 4, 30] = np.nan
+    inputs = [image, np.full((1, 12, 60, 2), 0.5, np.float32)]
+    warp = functools.partial(flowops.backward_warp, interpolation="bicubic")
+    reached = np.zeros((1, 12, 60), bool)
+    reached[0, 2:6, 28:32] = True
+    for result in differentiate(warp, inputs, tf.ones_like(image), [1]):
+        np.testing.assert_array_equal(np.isnan(result).any(-1), reached)
+
+
 def test_zero_flow_is_exact_on_a_wide_bfloat16_image(device):
     image = tf.cast(normal(1, 2, 4096, 1), tf.bfloat16)
     assert_close(flowops.backward_warp(image, tf.zeros([1, 2, 4096, 2], tf.bfloat16)), image, 0)

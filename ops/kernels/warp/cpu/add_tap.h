@@ -18,6 +18,7 @@ FLOWOPS_INLINE void AddTap(float* to, const float* from, float weight, int count
   using Pair = float __attribute__((vector_size(2 * sizeof(float))));
   int done = AddWhole<Vec>(to, from, weight, 0, count);
   if (done == count) return;
+  if (kLanes > 8) done = AddWhole<Octet>(to, from, weight, done, count);
   done = AddWhole<Quad>(to, from, weight, done, count);
   if (count & 2) Store(to + done, Load<Pair>(to + done) + weight * Load<Pair>(from + done));
   if (count & 1) to[count - 1] += weight * from[count - 1];

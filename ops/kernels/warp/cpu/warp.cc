@@ -10,7 +10,8 @@
 #include "cpu/scatter.h"
 #include "kernels/warp/cpu/add_tap.h"
 #include "kernels/warp/cpu/colour_runs.h"
-#include "kernels/warp/cpu/stencils.h"
+#include "kernels/warp/cpu/stencil_gather.h"
+#include "kernels/warp/cpu/stencil_scatter.h"
 
 namespace flowops {
 namespace FLOWOPS_TARGET {
@@ -238,6 +239,11 @@ void DifferentiatePlainly(const WarpGrad& op, const CpuCall& call) {
   RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) { sampler.PositionsGradient(run); });
 }
 
+void DifferentiateStencils(const WarpGrad& op, const CpuCall& call) {
+  if (call.outputs[0].data) ScatterStencils(op.stencil, call);
+  if (call.outputs[1].data) FindStencilSlopes(op.stencil, call);
+}
+
 }  // namespace
 }  // namespace FLOWOPS_TARGET
 
@@ -270,7 +276,7 @@ template <>
 void RunCpu<kTarget>(const WarpGrad& op, const CpuCall& call) {
   ChooseKernel({
       {"warp_grad/plain", IsBilinearImage(op), true, [&] { DifferentiatePlainly(op, call); }},
-      {"warp_grad/stencils", true, true, [&] { DifferentiateStencils(op.stencil, call); }},
+      {"warp_grad/stencils", true, true, [&] { DifferentiateStencils(op, call); }},
   });
 }
 
