@@ -7,7 +7,8 @@ import pytest
 import tensorflow as tf
 
 import tf_flowops as flowops
-from tests.support.harness import assert_all_close, differentiate, normal
+from tests.functional import test_deform_conv, test_downsample, test_warp
+from tests.support.harness import assert_all_close, case, differentiate, normal
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +31,33 @@ def test_a_batch_has_the_same_bits_as_its_images_alone(op, shape):
         alone = differentiate(function, [array[image] for array in inputs], incoming[image])
         for got, want in zip(together, alone, strict=True):
             np.testing.assert_array_equal(got[image], want)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((2, 3, 75, 150, 1), {}),  # whole slabs and a part of one, with two runs in a row
+        ((1, 4, 37, 21, 3), {"interpolation": "nearest", "border": "wrap"}),
+        ((1, 35, 150, 1), {"interpolation": "bicubic", "border": "reflect"}),
+        ((1, 257, 259, 32), {"interpolation": "bicubic"}),  # streamed
+    ],
+    ids=str,
+)
+def test_stencils_of_many_runs(shape, options):
+    test_warp.TestBackwardWarp().check(test_warp.warping(*shape, **options))
+
+
+@pytest.mark.parametrize(
+    ("shape", "offset_groups"), [((3, 20, 23, 112), 7), ((1, 90, 91, 16), 16)], ids=str
+)
+def test_deformable_convolution_in_batches_with_many_offset_groups(shape, offset_groups):
+    """The first has a batch that ends within an image. The second streams the offsets' gradient."""
+    example = test_deform_conv.deformed(shape, (3, 3), 5, offset_groups, padding="same")
+    test_deform_conv.TestDeformConv().check(example)
+
+
+def test_downsampling_of_long_rows():
+    test_downsample.TestDownsample().check(case(normal(2, 10, 15, 83), scale=5))
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -3,7 +3,8 @@
 
 #include <algorithm>
 
-#include "cpu/simd.h"
+#include "cpu/simd_blocks.h"
+#include "cpu/simd_streams.h"
 
 namespace flowops {
 namespace FLOWOPS_TARGET {
@@ -30,6 +31,39 @@ void Average(const BlockGrid grid, const float* image, float* means, int64_t beg
       });
       block += scale * channels;
       out += channels;
+    }
+  }
+}
+
+// Reads the image in order, since the hardware cannot fetch ahead in many rows at once.
+void AverageRowByRow(const BlockGrid grid, const float* image, float* means, int64_t begin,
+                     int64_t end) {
+  const int scale = grid.scale;
+  const int64_t channels = grid.channels;
+  for (int64_t row = begin; row < end; ++row) {
+    const float* from = image + row * scale * grid.FineRowSize();
+    for (int y = 0; y < scale; ++y) {
+      const float share = y == scale - 1 ? grid.Share() : 1;
+      float* out = means + row * grid.columns * channels;
+      for (int column = 0; column < grid.columns; ++column) {
+        ForEachBlock(channels, [&](int c, auto vectors, auto load, auto store) {
+          constexpr int kVectors = vectors;
+          Vec sums[kVectors] = {};
+          for (int x = 0; x < scale; ++x) {
+            FLOWOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
+              const float* at = from + x * channels + c + v * kLanes;
+              if (v * kLanes % kLineFloats == 0) Prefetch(at, kStreamAhead);
+              sums[v] += load(at);
+            }
+          }
+          FLOWOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
+            float* to = out + c + v * kLanes;
+            store(to, share * (y ? load(to) + sums[v] : sums[v]));
+          }
+        });
+        from += scale * channels;
+        out += channels;
+      }
     }
   }
 }
@@ -67,7 +101,10 @@ using namespace FLOWOPS_TARGET;
 template <>
 void RunCpu<kTarget>(const Downsample& op, const CpuCall& call) {
   const auto narrow = op.grid.scale == 2 ? Average<Quad, 2> : Average<Quad, 0>;
-  const auto wide = op.grid.scale == 2 ? Average<Vec, 2> : Average<Vec, 0>;
+  constexpr int64_t kLongRow = 256;  // floats in a row of one block
+  const auto wide = op.grid.scale == 2                                     ? Average<Vec, 2>
+                    : int64_t{op.grid.scale} * op.grid.channels < kLongRow ? Average<Vec, 0>
+                                                                           : AverageRowByRow;
   ForEachRow(op.grid, call, op.grid.channels <= 4 ? narrow : wide);
 }
 
