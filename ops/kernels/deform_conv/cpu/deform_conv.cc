@@ -83,6 +83,14 @@ void Convolve(const DeformConv2D& op, const CpuCall& call) {
   call.threads.ParallelFor(CeilDiv(pixels, run), run * sampler.CyclesPerPixel(), convolve);
 }
 
+// Enough to keep the threads busy and no more, since fresh memory is slow. A batch is whole blocks
+// of the product's depth, or else as large as may be, so that no thread count changes a sum.
+int64_t BatchPixels(int64_t pitch, int64_t threads) {
+  const int64_t most = std::max<int64_t>(kBatchFloats / pitch, 1);
+  const int64_t enough = std::clamp(4 * kRunPixels * threads, most / 4, most);
+  return most < kProductDepth ? most : enough / kProductDepth * kProductDepth;
+}
+
 class Gradients {
  public:
   Gradients(const DeformConv2DGrad& op, const CpuCall& call)
@@ -94,7 +102,7 @@ class Gradients {
         kernel_(call.outputs[2].as()),
         mask_(call.outputs[3].as()),
         pitch_(sampler_.pitch),
-        batch_(std::clamp<int64_t>(kBatchFloats / pitch_, 1, conv_.Outputs())),
+        batch_(std::min(BatchPixels(pitch_, call.threads.count), conv_.Outputs())),
         transposed_(conv_.GroupFilters() * pitch_),
         windows_(batch_ * pitch_),
         pulls_(batch_ * pitch_) {
