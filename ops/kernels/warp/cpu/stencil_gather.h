@@ -17,7 +17,7 @@ class RunReader {
         call_(call),
         run_(run),
         image_(call.inputs[0].as() + run.image * stencil.ImageSize()),
-        ahead_(stencil.axes[stencil.dimensions - 1].stride * sizeof(float)),
+        ahead_(2 * sizeof(float) * stencil.axes[stencil.dimensions - 1].stride),
         taps_(stencil, call.inputs[1].as(), run) {}
 
   // Nearest sampling only moves bits, so that it serves integers too.
@@ -88,6 +88,7 @@ class RunReader {
     FLOWOPS_INLINE Stencil(const RunTaps<K>& taps, const float* image, int i) {
       FLOWOPS_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = image + taps.Row(row, i);
       FLOWOPS_UNROLL for (int x = 0; x < K; ++x) columns[x] = taps.Column(x, i);
+      if constexpr (K == 1) return;
       FLOWOPS_UNROLL for (int k = 0; k < kAxes * K; ++k) {
         weights[k / K][k % K] = taps.axes[k / K].weights[k % K][i];
       }
@@ -234,7 +235,7 @@ class RunReader {
   const CpuCall& call_;
   const StencilRun run_;
   const float* const image_;
-  const int64_t ahead_;  // the bytes to the next row of an image, or slice of a volume
+  const int64_t ahead_;  // the bytes of two rows of an image, or slices of a volume
   const RunTaps<K> taps_;
 };
 

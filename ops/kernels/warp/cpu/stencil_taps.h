@@ -56,7 +56,7 @@ struct AxisTaps {
       const IntVec first =
           K == 1 ? cells.index - (cells.fraction >= 0.5f) : cells.index - (K / 2 - 1);
       Store(firsts + i, first);
-      Store(fractions + i, cells.fraction);
+      if (K > 1) Store(fractions + i, cells.fraction);
       const AxisWeights<K, Vec> found = WeightsOf(axis, cubic_slope, first, cells.fraction);
       FLOWOPS_UNROLL for (int k = 0; k < K; ++k) {
         if (K > 1) Store(weights[k] + i, found.weights[k]);
@@ -79,8 +79,13 @@ struct AxisTaps {
 
   // The third axis of an image.
   void Flatten() {
-    std::memset(this, 0, sizeof *this);
-    std::fill_n(weights[0], kRunLength, 1.0f);
+    least = most = IntVec{};
+    for (int i = 0; i < kRunLength; i += kLanes) {
+      for (int k = 0; k < K; ++k) Store(offsets[k] + i, IntVec{});
+      if (K == 1) continue;
+      for (int k = 0; k < K; ++k) Store(weights[k] + i, Vec{} + float(k == 0));
+      Store(firsts + i, IntVec{}), Store(fractions + i, Vec{});
+    }
   }
 
   static FLOWOPS_INLINE AxisWeights<K, Vec> WeightsOf(const StencilAxis& axis, float cubic_slope,
