@@ -65,6 +65,33 @@ def test_xla_takes_the_flags_late_and_keeps_the_users(tmp_path, mode):
     assert bool(list(cache.glob("xla/*/*.pb"))) == (mode == "tuned")
 
 
+STARTING_PROGRAM = """
+from unittest import mock
+import tensorflow as tf
+from tf_flowops._native import cudnn
+
+cpu = tf.config.LogicalDevice("/device:CPU:0", "CPU")
+
+with (
+    mock.patch.object(tf.config, "list_logical_devices", return_value=[cpu]),
+    mock.patch.object(tf.nn, "conv2d", wraps=tf.nn.conv2d) as convolve,
+):
+    cudnn.start_with_the_devices()
+    tf.config.threading.set_inter_op_parallelism_threads(3)  # refused once the devices are open
+    assert convolve.call_count == 0
+    assert tf.ones([]) == 1 and tf.zeros([]) == 0
+    assert convolve.call_count == 1
+    with tf.Graph().as_default() as graph:
+        cudnn.start_with_the_devices()
+    assert convolve.call_count == 2 and not graph.get_operations()
+"""
+
+
+def test_cudnn_starts_once_the_devices_open_and_no_sooner():
+    done = subprocess.run([sys.executable, "-c", STARTING_PROGRAM], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 CONVOLVING_PROGRAM = """
 import numpy as np
 import tensorflow as tf

@@ -25,5 +25,5 @@ def start_with_the_devices() -> None:
 
 def _start() -> None:
     for gpu in tf.config.list_logical_devices("GPU"):
-        with tf.init_scope(), tf.device(gpu):
+        with context.eager_mode(), tf.device(gpu.name):
             tf.nn.conv2d(tf.zeros([1, 8, 8, 8]), tf.zeros([3, 3, 8, 8]), 1, "VALID")
