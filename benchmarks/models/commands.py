@@ -51,7 +51,7 @@ class Command:
 def write_footage(path: Path, pairs: int) -> None:
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 30, {"preset": "veryfast", "crf": "18"})
-        stream.height, stream.width = job.FULL_HD
+        stream.codec_context.height, stream.codec_context.width = job.FULL_HD
         for frame in job.footage(job.FULL_HD, pairs + 1):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
         container.mux(stream.encode())

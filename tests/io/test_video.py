@@ -128,6 +128,16 @@ def test_deep_videos_and_stacks_keep_their_bits(tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["a.avi", "a.mkv"])
+def test_a_title_need_not_be_utf_8(tmp_path, name):
+    path = encode(
+        tmp_path / name, STEPS, prepare=lambda stream: stream.metadata.update(title="cafe")
+    )
+    assert path.read_bytes().count(b"cafe") == 1
+    path.write_bytes(path.read_bytes().replace(b"cafe", "café".encode("latin-1")))
+    assert numbers(io.read_video(path)) == list(range(40))
+
+
 def test_text_stills_and_sound_are_not_videos(tmp_path):
     for name in ("a.txt", "a.mp4", "a.nfo"):
         (tmp_path / name).write_text("a.png b.png\n" * 500)

@@ -42,16 +42,16 @@ def encode(path, frames, codec="libx264", *, sound=None, prepare=None, times=Non
 def probe(path):
     with av.open(str(path)) as container:
         stream = container.streams.video[0]
-        frames = list(container.decode(stream))
+        frames, codec = list(container.decode(stream)), stream.codec_context
         return SimpleNamespace(
-            codec=stream.codec_context.name,
-            layout=stream.pix_fmt,
+            codec=codec.name,
+            layout=codec.pix_fmt,
             seconds=container.duration / 1e6,
             rate=stream.average_rate,
             times=[frame.time for frame in frames],
-            size=(stream.height, stream.width),
+            size=(codec.height, codec.width),
             pixel_aspect=stream.sample_aspect_ratio or 1,
-            tags=(stream.colorspace, stream.color_range, stream.color_primaries, stream.color_trc),
+            tags=(codec.colorspace, codec.color_range, codec.color_primaries, codec.color_trc),
             sound=[track.codec_context.name for track in container.streams.audio],
         )
 

@@ -26,12 +26,14 @@ def open_container(path: Path) -> Any:
     """The local file `path`, whatever its name suggests."""
     av = pyav()
     path.open("rb").close()  # for the system's own words on a file that cannot be opened
+    # A title need not be UTF-8. PyAV 19, which needs Python 3.12, allows that without being asked.
+    any_title = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         return av.open(
             f"file:{path.absolute()}",
             options={"max_pixels": str(MAX_PIXELS)},
             container_options={"protocol_whitelist": "file", "format_whitelist": _VIDEO_FORMATS},
-            metadata_errors="replace",
+            **any_title,
         )
     except av.FFmpegError as error:
         raise FileFormatError(f"{path}: not a video, or one that has lost its header") from error

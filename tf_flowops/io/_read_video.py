@@ -161,8 +161,8 @@ class Video:
             raise FileFormatError(f"{self.path}: holds no video that FFmpeg can decode")
         if stream.frames == 1 and (container.format.name == "gif" or not container.duration):
             raise FileFormatError(f"{self.path}: a still image, not a video")
-        if stream.width:
-            check_size(self.path, stream.height, stream.width, self._max_pixels)
+        if (context := stream.codec_context).width:
+            check_size(self.path, context.height, context.width, self._max_pixels)
         return stream
 
     def _decode(self, start: float) -> Iterator[tuple[Fraction | None, Any]]:

@@ -45,13 +45,14 @@ class Sound(NamedTuple):
         # Another kind of container could not say which of the packets' samples to skip, and AVI
         # has no times for them.
         can_copy = output.format.name in {*track.container.format.name.split(",")} - {"avi"}
-        if is_unchanged and can_copy and track.codec.id == pyav().Codec(encoder, "w").id:
+        codec = track.codec_context.codec
+        if is_unchanged and can_copy and codec.id == pyav().Codec(encoder, "w").id:
             stream = output.add_stream_from_template(track)
             packets = self._copied(track, stream)
         else:
-            layout = _LAYOUTS.get(track.channels, "stereo")
+            layout = _LAYOUTS.get(track.codec_context.channels, "stereo")
             stream = output.add_stream(encoder, rate=_SAMPLE_RATE, layout=layout)
-            stream.bit_rate = _BITS_PER_CHANNEL * stream.channels
+            stream.codec_context.bit_rate = _BITS_PER_CHANNEL * stream.codec_context.channels
             packets = self._encoded(track, stream)
         if track.language:
             stream.metadata["language"] = track.language
@@ -104,12 +105,13 @@ class Sound(NamedTuple):
             end = min(end, ((track.start_time or 0) + track.duration) * track.time_base - zero)
         # atempo keeps the pitch, and goes no lower than half speed.
         stages = math.ceil(abs(math.log2(self.speed)))
+        target = stream.codec_context
         steps = [
             ("asetpts", f"PTS-{float(zero + self.start):f}/TB"),
             # Fills gaps with silence and drops what comes before 0, so the sound stays in step.
             ("aresample", f"{_SAMPLE_RATE}:async=1:first_pts=0"),
             *[("atempo", f"{float(self.speed) ** (1 / max(stages, 1))}")] * stages,
-            ("aformat", f"sample_fmts={stream.format.name}:channel_layouts={stream.layout.name}"),
+            ("aformat", f"sample_fmts={target.format.name}:channel_layouts={target.layout.name}"),
             ("abuffersink", None),
         ]
         if self.start < end < math.inf:

@@ -133,7 +133,7 @@ class _Encoder:
             width = 2 * round(width * look.pixel_aspect / 2)
         elif look.pixel_aspect != 1:
             context.sample_aspect_ratio = look.pixel_aspect
-        context.height, context.width = height, width
+        context.width, context.height = self._encoded_size = width, height
         self._tags = dataclasses.asdict(look) | (_JPEG_COLOURS if codec is _MOTION_JPEG else {})
         del self._tags["pixel_aspect"]
         for name, value in self._tags.items():
@@ -153,8 +153,8 @@ class _Encoder:
         rgb = pyav().VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
         for name, value in self._tags.items():  # the converted frame inherits them
             setattr(rgb, name, value)
-        size = self._stream.width, self._stream.height
-        return rgb.reformat(*size, "yuv420p", interpolation=ACCURATE_COLOURS, threads=1)
+        width, height = self._encoded_size
+        return rgb.reformat(width, height, "yuv420p", interpolation=ACCURATE_COLOURS, threads=1)
 
     def encode(self, frame: Frame, conversion: Future[Any]) -> None:
         converted = conversion.result()
@@ -172,7 +172,7 @@ class _Encoder:
         try:
             packets = self._stream.encode(converted)
         except pyav().FFmpegError as error:
-            size = f"{self._stream.width}x{self._stream.height}"
+            size = "x".join(map(str, self._encoded_size))
             raise ValueError(f"{self._path}: cannot encode {size} pixels: {error}") from error
         for packet in packets:
             packet.duration = self._durations.pop(packet.pts)
