@@ -54,13 +54,15 @@ class Stack:
     @contextlib.contextmanager
     def _open(self) -> Iterator[Any]:
         tifffile = import_tool("tifffile", "Reading TIFF")
+        # The tifffile of Python 3.10 does not derive its own error from ValueError.
+        damage = (tifffile.TiffFileError, *_SIGNS_OF_DAMAGE)
         with self.path.open("rb") as file:
             try:
                 with tifffile.TiffFile(file) as tiff:
                     yield tiff
             except FileFormatError:
                 raise
-            except (ValueError, TypeError, LookupError, RuntimeError, struct.error) as error:
+            except damage as error:
                 raise FileFormatError(f"{self.path}: not a readable TIFF file: {error}") from error
 
     def _pixels(self, page: Any) -> np.ndarray:
@@ -84,5 +86,6 @@ class Stack:
         return upright(~pixels if colours == "MINISWHITE" else pixels)
 
 
+_SIGNS_OF_DAMAGE = (ValueError, TypeError, LookupError, RuntimeError, struct.error)
 _WITHIN_A_PAGE = "YXS"
 _CHANNELS = {"MINISBLACK": (1, 2), "MINISWHITE": (1,), "PALETTE": (1,), "RGB": (3, 4)}
