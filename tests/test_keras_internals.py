@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_flowops
-from tf_flowops import metrics
+from tf_flowops import losses, metrics
 from tf_flowops._core import keras_internals
 
 
@@ -34,6 +34,15 @@ def test_callbacks_know_which_way_our_metrics_improve():
     stops = [keras.callbacks.EarlyStopping(name) for name in scores]
     model.fit(*np.zeros((2, 1, 1, 1, 2)), callbacks=stops, verbose=0)
     assert [stop.monitor_op(1, 2) for stop in stops] == [True, False]
+
+
+def test_all_metrics_of_several_flows_judge_the_last_and_keep_their_names():
+    given = keras.Input((1, 1, 2))
+    model = keras.Model(given, [given + 4, 2 * given])
+    scores = [metrics.EndPointError(), metrics.InlierRate()]
+    model.compile(loss=losses.Sequence(), metrics=scores, run_eagerly=True)
+    logs = model.evaluate(*np.zeros((2, 1, 1, 1, 2)), return_dict=True, verbose=0)
+    assert (logs["epe"], logs["within_1px"]) == (0, 1)
 
 
 def test_no_other_file_uses_them():

@@ -37,6 +37,13 @@ def improves(direction: str) -> Callable[[Any], Any]:
     return mark
 
 
+def measure_last_output_only(model: keras.Model) -> None:
+    """Keras 3.12 deals the metrics out among all of a model's outputs, even when shown just one."""
+    compiled = model._compile_metrics
+    if compiled is not None and not compiled.built and compiled.output_names:
+        compiled.output_names = compiled.output_names[-1:]
+
+
 def extend_every_model(extension: Callable[..., Any]) -> None:
     """Puts `extension(usual, model, ...)` around the method of `keras.Model` that has its name."""
     usual = getattr(keras.Model, extension.__name__)

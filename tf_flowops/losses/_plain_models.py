@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_flowops._core.keras_internals import extend_every_model
+from tf_flowops._core.keras_internals import extend_every_model, measure_last_output_only
 from tf_flowops.losses._base import FlowLoss, as_predictions, final_flow, penalties, require_labels
 
 
@@ -51,5 +51,7 @@ def compute_metrics(
     if isinstance(getattr(model, "loss", None), FlowLoss):
         if y is None:
             return {each.name: each.result() for each in model.metrics if each.name == "loss"}
-        y_pred = final_flow(y_pred, y) if _shares_labels(y, y_pred) else y_pred
+        if _shares_labels(y, y_pred):
+            measure_last_output_only(model)
+            y_pred = final_flow(y_pred, y)
     return usual(model, x, y, y_pred, sample_weight)
