@@ -133,7 +133,7 @@ class _Encoder:
             width = 2 * round(width * look.pixel_aspect / 2)
         elif look.pixel_aspect != 1:
             context.sample_aspect_ratio = look.pixel_aspect
-        context.width, context.height = self._encoded_size = width, height
+        context.height, context.width = height, width
         self._tags = dataclasses.asdict(look) | (_JPEG_COLOURS if codec is _MOTION_JPEG else {})
         del self._tags["pixel_aspect"]
         for name, value in self._tags.items():
@@ -153,8 +153,8 @@ class _Encoder:
         rgb = pyav().VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
         for name, value in self._tags.items():  # the converted frame inherits them
             setattr(rgb, name, value)
-        width, height = self._encoded_size
-        return rgb.reformat(width, height, "yuv420p", interpolation=ACCURATE_COLOURS, threads=1)
+        size = self._stream.codec_context.width, self._stream.codec_context.height
+        return rgb.reformat(*size, "yuv420p", interpolation=ACCURATE_COLOURS, threads=1)
 
     def encode(self, frame: Frame, conversion: Future[Any]) -> None:
         converted = conversion.result()
@@ -172,7 +172,7 @@ class _Encoder:
         try:
             packets = self._stream.encode(converted)
         except pyav().FFmpegError as error:
-            size = "x".join(map(str, self._encoded_size))
+            size = f"{self._stream.codec_context.width}x{self._stream.codec_context.height}"
             raise ValueError(f"{self._path}: cannot encode {size} pixels: {error}") from error
         for packet in packets:
             packet.duration = self._durations.pop(packet.pts)
