@@ -38,8 +38,8 @@ class Chain:
 
     def send(self, batch: Batch) -> Sent:
         if batch.opening is not None:
-            self._last_frame = upload(batch.opening, "frame 0")
-        frames = upload(batch.frames, "the frames")
+            (self._last_frame,) = upload({"frame 0": batch.opening})
+        (frames,) = upload({"the frames": batch.frames})
         first, second, self._last_frame = _paired(self._last_frame, frames)
         return Sent(batch, first, second)
 

@@ -53,11 +53,19 @@ def graph(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def on_host(tensor: tf.Tensor) -> np.ndarray:
     """A read-only view of page-locked memory, which is scarce: copy what is to be kept."""
-    return np.asarray(memoryview(_to_host(tensor)))
+    return np.asarray(memoryview(to_host(tensor)))
+
+
+def to_host(tensors: Any) -> Any:
+    """Copies a structure's tensors in one go, since each wait for the device costs time."""
+    items = tf.nest.flatten(tensors)
+    away = [item for item in items if item is not None and "CPU" not in item.backing_device]
+    copies = dict(zip(map(id, away), _to_host(*away) if away else (), strict=True))
+    return tf.nest.pack_sequence_as(tensors, [copies.get(id(item), item) for item in items])
 
 
 @graph
-def _to_host(tensor: tf.Tensor) -> tf.Tensor:
+def _to_host(*tensors: tf.Tensor) -> list[tf.Tensor]:
     # A graph copies into page-locked memory. `numpy()` would stop the device, and copy twice.
     with tf.device("/CPU:0"):
-        return tf.identity(tensor)
+        return [tf.identity(tensor) for tensor in tensors]

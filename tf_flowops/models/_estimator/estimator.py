@@ -100,7 +100,7 @@ class Estimator:
         if task.options.get("uncertainty") and is_keras and not self.has_uncertainty:
             raise ValueError(f"a {type(self.model).__name__} gives no uncertainty")
         pairs = _sent(_checked_pair(first, second))._replace(arrays=arrays)
-        flows, _ = flows_of(self.model, self._wishes, task, pairs)
+        flows, _ = flows_of(self.model, self._wishes, task._replace(fetched=True), pairs)
         part = slice(None) if np.ndim(first) == 4 else 0
         flow = on_host(flows.forward)[part].copy()
         return (
@@ -268,7 +268,8 @@ def _checked_pair(first: TensorLike, second: TensorLike) -> list[np.ndarray]:
 
 
 def _sent(frames: list[np.ndarray]) -> Pairs:
-    return Pairs(upload(frames[0], "first"), upload(frames[1], "second"), {})
+    first, second = upload({"first": frames[0], "second": frames[1]})
+    return Pairs(first, second, {})
 
 
 def _left(total: int, done: int) -> int | None:

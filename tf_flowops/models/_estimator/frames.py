@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike
-from tf_flowops.models._estimator.device import graph
+from tf_flowops.models._estimator.device import current_device, graph
 
 MAX_PIXELS = 2**26  # twice an 8K frame
 # Resampling and noise leave [0, 1] by a little. Frames in [0, 255] or [-1, 1] leave it by more.
@@ -57,21 +57,28 @@ def copy_of(frames: np.ndarray) -> np.ndarray:
     return batch
 
 
-def upload(batch: np.ndarray, name: str) -> tf.Tensor:
-    """A batch from `empty_batch` as floats in [0, 1] on the device, with all its channels."""
-    if batch.dtype.kind == "f":  # checked here, since asking the device would wait for it
-        darkest, brightest = batch[..., :3].min(), batch[..., :3].max()
-        if not (darkest >= -_OVERSHOOT and brightest <= 1 + _OVERSHOOT):
-            raise ValueError(
-                f"{name} must hold floats in [0, 1], got values from {darkest:g} to {brightest:g}"
-            )
-    sent = tf.identity(tf.experimental.dlpack.from_dlpack(batch.__dlpack__()))
-    return sent if sent.dtype.is_floating else _as_floats(sent)
+def upload(batches: dict[str, np.ndarray]) -> list[tf.Tensor]:
+    """Named batches from `empty_batch` as floats in [0, 1] on the device, with all channels."""
+    for name, batch in batches.items():
+        if batch.dtype.kind == "f":  # checked here, since asking the device would wait for it
+            _check_range(batch[..., :3], name)
+    views = (tf.experimental.dlpack.from_dlpack(batch.__dlpack__()) for batch in batches.values())
+    return _as_floats(*views, device=current_device())
+
+
+def _check_range(colours: np.ndarray, name: str) -> None:
+    darkest, brightest = colours.min(), colours.max()
+    if not (darkest >= -_OVERSHOOT and brightest <= 1 + _OVERSHOOT):
+        raise ValueError(
+            f"{name} must hold floats in [0, 1], got values from {darkest:g} to {brightest:g}"
+        )
 
 
 @graph
-def _as_floats(frames: tf.Tensor) -> tf.Tensor:
-    return tf.cast(frames, tf.float32) / frames.dtype.max
+def _as_floats(*batches: tf.Tensor, device: str) -> list[tf.Tensor]:
+    with tf.device(device):
+        sent = map(tf.identity, batches)
+        return [x if x.dtype.is_floating else tf.cast(x, tf.float32) / x.dtype.max for x in sent]
 
 
 def with_channels(frames: tf.Tensor, channels: int) -> tf.Tensor:

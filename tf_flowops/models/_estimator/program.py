@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_flowops._core.fields import size_of
 from tf_flowops._native.xla import quick_compilation
-from tf_flowops.models._estimator.device import of_any_size, untimed_convolutions
+from tf_flowops.models._estimator.device import of_any_size, to_host, untimed_convolutions
 
 Model = Any  # a Keras model, or any function of `[first, second]`
 Features = list[tf.Tensor]
@@ -23,6 +23,7 @@ class Task(NamedTuple):
     options: dict[str, Any]
     backward: bool = False
     chained: bool = False  # each pair starts with the frame that ended the one before
+    fetched: bool = False  # the results are wanted on the host at once
 
 
 class Pairs(NamedTuple):
@@ -62,7 +63,7 @@ class Program:
         xla: bool = False,
         half: bool = False,
     ) -> None:
-        self._xla, self._has_run = xla, False
+        self._xla, self._fetched, self._has_run = xla, task.fetched, False
         self._twin = model.clone(dtype="mixed_float16") if half else None
 
         def trace(work: Callable[..., Any], *specs: Any, xla: bool) -> Any:
@@ -96,6 +97,7 @@ class Program:
                 features = self._encode(pairs.first[:1]) if self._encode else []
             flows, features = self._run(pairs, features)
         self._has_run = True
+        flows = to_host(flows) if self._fetched else flows._replace(finite=to_host(flows.finite))
         return flows, Carried(self, features)
 
 

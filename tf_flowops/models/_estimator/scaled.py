@@ -29,6 +29,7 @@ def flows_of(
         first, second = (with_channels(frames, 3) for frames in pairs[:2])
         if scaled != size:
             first, second = (_resized(frames, tf.constant(scaled)) for frames in (first, second))
+            task = task._replace(fetched=False)
         pairs = Pairs(first, second, pairs.arrays)
         flows, carried = runner.run(model, task, pairs, carried, wishes, pairs_left)
         check_shape(flows.forward, len(first), first)
