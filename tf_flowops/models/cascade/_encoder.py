@@ -22,6 +22,13 @@ def standardised(frames: tf.Tensor) -> tf.Tensor:
     return (frames - mean) / (tf.sqrt(variance + 1e-12) + _LEAST_CONTRAST)
 
 
+def _in_blocks(frames: tf.Tensor) -> tf.Tensor:
+    """`space_to_depth` by 2, for which XLA has a GPU kernel that takes twenty times as long."""
+    height, width = size_of(frames)
+    shape = [-1, height // 2, width // 2, 2 * frames.shape[-1]]
+    return tf.concat([tf.reshape(frames[:, row::2], shape) for row in (0, 1)], -1)
+
+
 class Residual(Block):
     def __init__(self, channels: int, dtype: Any) -> None:
         super().__init__(dtype)
@@ -65,7 +72,7 @@ class Encoder(Block):
     def call(self, frames: tf.Tensor) -> list[tf.Tensor]:
         """Normed features at 1/4 and at 1/8, of frames whose sides are multiples of 8."""
         aligned_frames = tf.pad(tf.cast(frames, self.compute_dtype), [(0, 0)] * 3 + [(0, 1)])
-        quarter = normed(self.to_quarter(self.stem(tf.nn.space_to_depth(aligned_frames, 2))))
+        quarter = normed(self.to_quarter(self.stem(_in_blocks(aligned_frames))))
         return [quarter, normed(self.to_eighth(quarter))]
 
     def coarser(self, features: tf.Tensor) -> tf.Tensor:
