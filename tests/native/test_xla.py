@@ -65,6 +65,16 @@ def test_xla_takes_the_flags_late_and_keeps_the_users(tmp_path, mode):
     assert bool(list(cache.glob("xla/*/*.pb"))) == (mode == "tuned")
 
 
+def test_a_settled_trace_is_numbered_alike_however_many_tensors_came_before():
+    def number(tensors):
+        for value in range(tensors):
+            tf.constant(value + 0.5)
+        name = tf.function(xla.settle_trace_number, autograph=False).get_concrete_function().name
+        return int(name.rpartition(b"_")[2]) % xla._NUMBERS_PER_TRACE
+
+    assert number(0) == number(100)
+
+
 STARTING_PROGRAM = """
 from unittest import mock
 import tensorflow as tf

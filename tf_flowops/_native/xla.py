@@ -13,11 +13,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
+from tensorflow.python.framework.ops import uid
 
 from tf_flowops import _native
 from tf_flowops._native import cudnn
 
 _CACHE_BYTES = 2 << 30
+_NUMBERS_PER_TRACE = 1 << 19
 _CACHE_FLAG = "tf_xla_persistent_cache_directory"
 _QUICK = {
     "xla_gpu_experimental_enable_fusion_autotuner": "false",
@@ -79,6 +81,16 @@ def quick_compilation() -> Iterator[None]:
             yield
         finally:
             _show_xla({name: _UNDONE[name] for name in flags})
+
+
+def settle_trace_number() -> None:
+    """Lets the next process find the program that is being traced in XLA's cache.
+
+    The cache's key holds a number that also counts every tensor made so far. This rounds it
+    up, so no other thread may make tensors from now until the trace has ended.
+    """
+    while uid() % _NUMBERS_PER_TRACE:
+        pass
 
 
 def _show_xla(flags: dict[str, str]) -> None:

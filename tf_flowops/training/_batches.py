@@ -12,6 +12,7 @@ from tf_flowops import data
 from tf_flowops._core.files import read_in_graph
 from tf_flowops._core.specs import LABELLED_SPEC, UNLABELLED_SPEC
 from tf_flowops._native import supports_jit
+from tf_flowops._native.xla import settle_trace_number
 from tf_flowops.training._recipe import Recipe
 
 Source: TypeAlias = data.Scenes | Sequence[data.Pair] | tf.data.Dataset
@@ -50,10 +51,12 @@ class Batches:
             self._specs,
         )
         self._unreadable: Exception | None = None
+        is_alone = strategy is tf.distribute.get_strategy()
+        self._devices = () if is_alone else strategy.extended.worker_devices
 
     def starting_at(self, step: int) -> Iterator[Any]:
         if isinstance(self.source, data.Scenes):
-            draw = self._renderer(step)
+            draw = self._rendered(step)
         else:
             datasets = functools.partial(self._dataset, step)
             draw = iter(self._strategy.distribute_datasets_from_function(datasets)).get_next
@@ -66,12 +69,16 @@ class Batches:
                     raise self._unreadable from None
                 raise
 
+    def trace(self) -> None:
+        if isinstance(self.source, data.Scenes):
+            self._renderers[0].get_concrete_function(tf.TensorSpec([2], tf.int64))
+
     def generated(self, seed: tuple[int, int]) -> Any:
         """One replica's batch of `Scenes`, from the program that training has compiled."""
-        return self._programs[0](tf.constant(seed, tf.int64))[0]
+        return self._render(0, tf.constant(seed, tf.int64))[0]
 
     @functools.cached_property
-    def _programs(self) -> list[Callable[[tf.Tensor], Any]]:
+    def _renderers(self) -> list[Any]:
         """For each device, what makes a batch and the next seed from a seed.
 
         A seed from the host would make it wait for the device at every step.
@@ -79,24 +86,24 @@ class Batches:
         assert isinstance(self.source, data.Scenes)
         stride = np.array([0, self._strategy.num_replicas_in_sync])
 
-        def program(scenes: data.Scenes, device: str) -> Callable[[tf.Tensor], Any]:
+        def renderer(scenes: data.Scenes) -> Any:
             # Without CUDA kernels the renderer needs the CPU, and one XLA program has one device.
             @tf.function(jit_compile=supports_jit(), autograph=False)
             def render(seed: tf.Tensor) -> Any:
+                settle_trace_number()
                 return scenes.render(seed, self.per_replica).example(), seed + stride
 
-            def on_device(seed: tf.Tensor) -> Any:
-                with tf.device(device) if device else contextlib.nullcontext():
-                    return render(seed)
+            return render
 
-            return on_device
+        copies = [self.source.copied_to(device) for device in self._devices]
+        return [renderer(scenes) for scenes in copies or [self.source]]
 
-        if self._strategy is tf.distribute.get_strategy():
-            return [program(self.source, "")]
-        devices = self._strategy.extended.worker_devices
-        return [program(self.source.copied_to(device), device) for device in devices]
+    def _render(self, replica: int, seed: tf.Tensor) -> Any:
+        index = replica % len(self._renderers)
+        with tf.device(self._devices[index]) if self._devices else contextlib.nullcontext():
+            return self._renderers[index](seed)
 
-    def _renderer(self, step: int) -> Callable[[], Any]:
+    def _rendered(self, step: int) -> Callable[[], Any]:
         seeds: dict[int, tf.Tensor] = {}
 
         def draw(replica: tf.distribute.experimental.ValueContext) -> Any:
@@ -104,7 +111,7 @@ class Batches:
             if number not in seeds:
                 first = step * replica.num_replicas_in_sync + number
                 seeds[number] = tf.constant([self._recipe.seed, first], tf.int64)
-            example, seeds[number] = self._programs[number % len(self._programs)](seeds[number])
+            example, seeds[number] = self._render(number, seeds[number])
             return example[: len(self._specs)]
 
         return lambda: self._strategy.experimental_distribute_values_from_function(draw)

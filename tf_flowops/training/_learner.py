@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_flowops import losses, metrics
 from tf_flowops._core.fields import known_flow, pixel_weights
+from tf_flowops._native.xla import settle_trace_number
 from tf_flowops.training._network import Network
 from tf_flowops.training._recipe import Recipe
 from tf_flowops.training._replicas import Replicas
@@ -38,6 +39,7 @@ class Learner:
         self._network, self._recipe, self._strategy = network, recipe, strategy
         self._losses, self._specs = zip(*losses_and_specs, strict=True)
         self._is_distributed = strategy is not tf.distribute.get_strategy()
+        self._wait_for_others: Callable[[], object] | None = None
         self.rate, self._sums = tf.Variable(0.0), tf.Variable(tf.zeros([4]))
         self._inner = self._optimizer = recipe.make_optimizer(lambda: self.rate)
         if network.needs_loss_scale:
@@ -56,9 +58,10 @@ class Learner:
             "seeds": self._network.seeds,
         }
 
-    def trace(self) -> None:
-        if not self._is_distributed:
-            self.step.get_concrete_function(self._specs)
+    def trace(self, wait_for_others: Callable[[], object]) -> None:
+        self._wait_for_others = wait_for_others
+        self.step.get_concrete_function(self._specs)
+        self._wait_for_others = None
 
     def first_step(self, batches: tuple[Any, ...], say: Callable[[str], None]) -> None:
         try:
@@ -93,6 +96,9 @@ class Learner:
         sources = [weight.value for weight in self._network.trainable]
         with self._network.learning():
             self._update(self._lessons(sources, batches, self._loss_scale()))
+        if self._wait_for_others:
+            self._wait_for_others()
+            settle_trace_number()
 
     def _distributed_step(self, replicas: Replicas, batches: tuple[Any, ...]) -> None:
         with self._network.learning():

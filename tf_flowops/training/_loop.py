@@ -194,9 +194,11 @@ class _Run:
         batches = zip(*(each.starting_at(self.step) for each in self.batches), strict=True)
         if not self.learner.xla or self.cluster.is_distributed:
             return batches
+        for each in self.batches:
+            each.trace()
         with ThreadPoolExecutor() as pool:
             first = pool.submit(next, batches)
-            self.learner.trace()
+            self.learner.trace(first.exception)
         return itertools.chain([first.result()], batches)
 
     def _take_steps(self, time_limit: float) -> None:
