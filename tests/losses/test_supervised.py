@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.support.harness import normal
 from tf_flowops import losses
 
 RNG = np.random.default_rng(0)
@@ -88,6 +89,22 @@ def test_a_plain_keras_model_fits_sparse_labels():
     assert before == pytest.approx(losses.end_point(TRUE, model(TRUE), valid).numpy(), 1e-5)
     model.fit(pairs, verbose=0, shuffle=False)
     assert losses.end_point(TRUE, model(TRUE)) < before / 4
+
+
+def test_the_mixture_weighs_each_prediction_as_it_would_alone():
+    true, valid = normal(2, 8, 12, 2), normal(2, 8, 12, seed=1) > 0
+    fields = [
+        normal(2, side, side * 3 // 2, 4, seed=n) for n, side in enumerate([2, 2, 4, 4, 4, 8])
+    ]
+    predictions = [
+        losses.Prediction(field[..., :2], field[..., 2:] if number > 2 else None)
+        for number, field in enumerate(fields)
+    ]
+    alone = [losses.mixture(true, [each], valid) / 2 for each in predictions]
+    expected = np.dot([0.5**5, 0.5**4, 0.5**3, 0.5**2, 0.5, 2], alone)
+    assert float(losses.mixture(true, predictions, valid, gamma=0.5)) == pytest.approx(
+        expected, 1e-5
+    )
 
 
 @pytest.mark.parametrize("loss", [*OBJECTS, losses.Mixture()], ids=lambda loss: loss.name)

@@ -1,6 +1,8 @@
 """A loss that teaches a network its flow, and how far off that flow is likely to be."""
 
+import itertools
 from collections import abc
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -11,6 +13,13 @@ from tf_flowops.losses._base import FlowLoss, at_level
 from tf_flowops.losses._prediction import NARROW_SCALE, Prediction, components
 
 _ERROR_WEIGHT, _LIKELIHOOD_WEIGHT, _FINAL_WEIGHT = 0.8, 0.5, 2.0
+_PIXELS = (-2, -1)
+
+
+class _Term(NamedTuple):
+    flow: tf.Tensor
+    numbers: tf.Tensor | None
+    weight: float
 
 
 def mixture(
@@ -34,25 +43,39 @@ def mixture(
         )
     true, known = known_flow(true, valid, "true")
     known = pixel_weights(known, valid)
-    total, shape = 0.0, tf.TensorShape(None)
-    for steps_left, (flow, numbers) in enumerate(reversed(predictions)):
-        flow = as_flow(flow, "predictions")
-        if not (shape.is_fully_defined() and flow.shape == shape):
-            shape = flow.shape
-            level_true, level_known = at_level(true, known, flow)
-        pixel_size = as_xy(size_of(true)) / as_xy(size_of(flow))
-        error = tf.reduce_sum(tf.abs(flow - level_true) * pixel_size, -1)
-        loss = _ERROR_WEIGHT * _mean_of_softened_pairs(error, level_known)
-        if numbers is not None:
-            loss += _LIKELIHOOD_WEIGHT * masked_mean(_surprise(error, numbers), level_known)
-        total += (gamma**steps_left if steps_left else _FINAL_WEIGHT) * loss
+    weights = [gamma**left if left else _FINAL_WEIGHT for left in range(len(predictions))]
+    terms = [
+        _Term(as_flow(flow, "predictions"), numbers, weight)
+        for (flow, numbers), weight in zip(reversed(predictions), weights, strict=True)
+    ]
+    total = 0.0
+    for _, level in itertools.groupby(terms, _shape):
+        at_this_level = list(level)
+        truth = at_level(true, known, at_this_level[0].flow)
+        pixel_size = as_xy(size_of(true)) / as_xy(size_of(at_this_level[0].flow))
+        for _, alike in itertools.groupby(at_this_level, lambda term: term.numbers is None):
+            total += _stacked_loss(list(alike), *truth, pixel_size)
     return total
 
 
-def _mean_of_softened_pairs(error: tf.Tensor, known: tf.Tensor) -> tf.Tensor:
-    softened = 2 * tf.sqrt(1 + masked_mean(error, known, [-2, -1])) - 2
-    pixels = tf.reduce_sum(tf.cast(known, tf.float32), [-2, -1])
-    return tf.math.divide_no_nan(tf.reduce_sum(pixels * softened), tf.reduce_sum(pixels))
+def _shape(term: _Term) -> object:
+    """Equal for flows that are known to have one shape."""
+    return term.flow.shape if term.flow.shape.is_fully_defined() else object()
+
+
+def _stacked_loss(
+    terms: list[_Term], true: tf.Tensor, known: tf.Tensor, pixel_size: tf.Tensor
+) -> tf.Tensor:
+    """Takes like terms in one go, which keeps a training step quick to trace and to compile."""
+    flows, numbers, weights = zip(*terms, strict=True)
+    error = tf.reduce_sum(tf.abs(tf.stack(flows) - true) * pixel_size, -1)
+    by_pair = _ERROR_WEIGHT * (2 * tf.sqrt(1 + masked_mean(error, known, _PIXELS)) - 2)
+    if numbers[0] is not None:
+        surprise = _surprise(error, tf.stack([tf.cast(each, tf.float32) for each in numbers]))
+        by_pair += _LIKELIHOOD_WEIGHT * masked_mean(surprise, known, _PIXELS)
+    pixels = tf.reduce_sum(tf.cast(known, tf.float32), _PIXELS)
+    by_term = tf.reduce_sum(tf.reshape(pixels * by_pair, [len(terms), -1]), 1)
+    return tf.math.divide_no_nan(tf.reduce_sum(by_term * weights), tf.reduce_sum(pixels))
 
 
 def _surprise(error: tf.Tensor, numbers: tf.Tensor) -> tf.Tensor:
