@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -134,15 +135,18 @@ def train(
     strategy = training.default_strategy()
     tune_xla()
     keras.utils.set_random_seed(seed)
-    network, recipe = _network(model, init, output, recipe)
+    with ThreadPoolExecutor() as pool:  # each of the two takes seconds
+        if data_set == "generated":
+            textures = pool.submit(data.texture_bank, path or True)
+        network, recipe = _network(model, init, output, recipe)
     recipe = recipe.for_model(network)
     assert recipe.size
 
     source: Any
     held_out: Any = validation and _data_sets.find_pairs(*validation)
     if path is None or data_set == "generated":
-        textures = data.texture_bank(path or True)
-        source = data.Scenes(recipe.size, textures=textures, motion=motion, effects=effects)
+        tiles = textures.result()
+        source = data.Scenes(recipe.size, textures=tiles, motion=motion, effects=effects)
         held_out = held_out or source
     elif data_set == "video":
         source, own = _video(path, seed, 0 if held_out else validation_pairs)

@@ -26,8 +26,8 @@ class Draws:
 
     def uniform(self, low: TensorLike, high: TensorLike, shape: Sequence[int] = ()) -> tf.Tensor:
         start, self._used = self._used, self._used + math.prod(shape)
-        unit = tf.reshape(self._pool[:, start : self._used], [self._pool.shape[0], *shape])
-        return low + (high - low) * unit
+        part = tf.slice(self._pool, [0, start], [-1, self._used - start])
+        return low + (high - low) * tf.reshape(part, [self._pool.shape[0], *shape])
 
     def log_uniform(self, low: float, high: float, shape: Sequence[int] = ()) -> tf.Tensor:
         return tf.exp(self.uniform(math.log(low), math.log(high), shape))

@@ -45,14 +45,19 @@ def texture_bank(
         )
     rng = np.random.default_rng(seed)
     pictures = _photographs(rng, photographs, -(-3 * count // 8))
-    tiles = [_crop(rng, picture, size) for picture in pictures]
-    collages = count // 4
-    makers = (_dead_leaves, _fractal_noise, _pattern)
-    tiles += [_particles(rng, size) for _ in range(count // 32)]
-    tiles += [makers[i % 3](rng, size) for i in range(count - collages - len(tiles))]
-    tiles = [tile.astype(np.float32) for tile in tiles]
-    tiles += [_dead_leaves(rng, size, fills=tiles) for _ in range(collages)]
-    return np.stack(tiles).clip(0, 1)
+    makers = itertools.cycle((_dead_leaves, _fractal_noise, _pattern))
+    made = itertools.chain(
+        (_crop(rng, picture, size) for picture in pictures),
+        (_particles(rng, size) for _ in range(count // 32)),
+        (make(rng, size) for make in makers),
+    )
+    tiles = np.empty((count, size, size, 3), np.float32)
+    fills, collages = np.split(tiles, [count - count // 4])
+    for tile in fills:
+        tile[:] = next(made)
+    for tile in collages:
+        tile[:] = _dead_leaves(rng, size, list(fills))
+    return tiles.clip(0, 1, out=tiles)
 
 
 def _photographs(
