@@ -8,12 +8,12 @@
 namespace flowops {
 namespace {
 
-// For accesses of N channels: the taps whose loads are in flight, and the blocks on a
-// multiprocessor.
-template <int N>
-constexpr int kTapsAtOnce = N == 1 ? 2 : 4;
-template <int N>
-constexpr int kBlocksAtOnce = N == 1 ? 4 : 3;
+// For accesses of N channels and taps of K weights: the taps whose loads are in flight, and the
+// blocks on a multiprocessor.
+template <int N, int K>
+constexpr int kTapsAtOnce = N == 1 && K > 1 ? 2 : 4;
+template <int N, int K>
+constexpr int kBlocksAtOnce = N == 1 && K > 1 ? 4 : 3;
 
 // A lane's channels in the pass that starts at `first`.
 template <class T, int N>
@@ -62,15 +62,15 @@ __device__ __forceinline__ void ForEachTap(const Channels<T, N>& channels, const
     const Pack<float, K> own_weights = weigh(y, x);
     const int own_offset = (y * width + x) * channels.count;
     const int count = min(kWarp, taps - first);
-    for (int lane = 0; lane < count; lane += kTapsAtOnce<N>) {
-      typename Channels<T, N>::Values values[kTapsAtOnce<N>];
+    for (int lane = 0; lane < count; lane += kTapsAtOnce<N, K>) {
+      typename Channels<T, N>::Values values[kTapsAtOnce<N, K>];
 #pragma unroll
-      for (int i = 0; i < kTapsAtOnce<N>; ++i) {
+      for (int i = 0; i < kTapsAtOnce<N, K>; ++i) {
         values[i] =
             channels.Read(map + __shfl_sync(kWholeWarp, own_offset, lane + i), lane + i < count);
       }
 #pragma unroll
-      for (int i = 0; i < kTapsAtOnce<N>; ++i) {
+      for (int i = 0; i < kTapsAtOnce<N, K>; ++i) {
         Pack<float, K> weights;
 #pragma unroll
         for (int k = 0; k < K; ++k) weights[k] = __shfl_sync(kWholeWarp, own_weights[k], lane + i);
@@ -115,7 +115,7 @@ struct WarpBin {
 };
 
 template <class T, int N>
-__global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce<N>)
+__global__ void __launch_bounds__(kBlockThreads, (kBlocksAtOnce<N, 1>))
     PoolKernel(PoolGeometry pool, const T* __restrict__ features, const float* __restrict__ rois,
                T* __restrict__ pooled) {
   if (GlobalThread() / kWarp >= pool.boxes * pool.BinsPerBox()) return;
@@ -135,7 +135,7 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce<N>)
 }
 
 template <class T, int N>
-__global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce<N>)
+__global__ void __launch_bounds__(kBlockThreads, (kBlocksAtOnce<N, kCorners>))
     BinSlopesKernel(PoolGeometry pool, const T* __restrict__ features,
                     const float* __restrict__ rois, const T* __restrict__ gradient,
                     Pack<float, kCorners>* __restrict__ bin_slopes) {
