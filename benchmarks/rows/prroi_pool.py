@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from benchmarks.row import Row, twins
 
-STRIDE = 16
+STRIDE, BINS = 16, 7
 
 
 def proposals(batch: int, count: int, height: int, width: int, sides: tuple[int, int]) -> tf.Tensor:
@@ -20,14 +20,35 @@ def proposals(batch: int, count: int, height: int, width: int, sides: tuple[int,
     return tf.concat([index, near, near + size], 1)
 
 
+def by_two_products(features: tf.Tensor, rois: tf.Tensor) -> tf.Tensor:
+    """The reference without its care for tiny bins and bad boxes."""
+    batch, height, width, _ = features.shape
+    index, left, top, right, bottom = tf.unstack(rois[:, :, None, None], axis=1)
+
+    def weights(near: tf.Tensor, far: tf.Tensor, size: int) -> tf.Tensor:
+        step = (far - near) / (STRIDE * BINS)
+        edges = near / STRIDE + tf.range(BINS + 1.0)[:, None] * step - tf.range(float(size))
+        offsets = tf.clip_by_value(edges, -1, 1)
+        integrals = offsets - offsets * tf.abs(offsets) / 2
+        return tf.cast((integrals[:, 1:] - integrals[:, :-1]) / step, features.dtype)
+
+    in_image = tf.cast(index == tf.range(float(batch)), features.dtype)
+    down = in_image[..., None] * weights(top, bottom, height)[:, :, None]
+    strips = tf.einsum("rpnh,nhwc->rpwc", down, features)
+    return tf.matmul(weights(left, right, width)[:, None], strips)
+
+
 def rows(gpu: bool) -> Iterator[Row]:
+    ours, baselines = twins("prroi_pool", output_size=BINS, spatial_scale=1 / STRIDE)
+
     def row(name: str, shape: tuple[int, ...], count: int, sides: tuple[int, int]) -> Row:
         batch, height, width, channels = shape = shape if gpu else (1, *shape[1:])
         return Row(
             "prroi_pool",
             f"{name}: N{batch} {height}x{width} C{channels}, {batch * count} boxes",
             lambda: [tf.random.normal(shape), proposals(batch, count, height, width, sides)],
-            *twins("prroi_pool", output_size=7, spatial_scale=1 / STRIDE),
+            ours,
+            baselines | {"two products": by_two_products},
         )
 
     detector = (2, 50, 76, 256)

@@ -1,5 +1,6 @@
 """The backward warp of frames, features and volumes, then with flow that defeats caches."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +21,25 @@ def smooth_volume_flow(batch: int, depth: int, height: int, width: int) -> tf.Te
     return tf.reshape(flow, [batch, depth, height, width, 3])
 
 
+def by_four_gathers(image: tf.Tensor, flow: tf.Tensor) -> tf.Tensor:
+    """The plain warp alone, for finite flow. XLA fuses it better than the general formula."""
+    batch, height, width, channels = image.shape
+    pixels, whole = tf.reshape(image, [-1, channels]), tf.floor(flow)
+    across, down = tf.unstack(flow - whole, axis=-1)
+    dx, dy = tf.unstack(tf.cast(whole, tf.int32), axis=-1)
+    left, top = tf.range(width) + dx, tf.range(height)[:, None] + dy
+    image_top = tf.range(batch)[:, None, None] * height
+    taps = []
+    for (y, y_weight), (x, x_weight) in itertools.product(
+        [(top, 1 - down), (top + 1, down)], [(left, 1 - across), (left + 1, across)]
+    ):
+        row, column = tf.clip_by_value(y, 0, height - 1), tf.clip_by_value(x, 0, width - 1)
+        weight = y_weight * x_weight * tf.cast((row == y) & (column == x), tf.float32)
+        values = tf.gather(pixels, (image_top + row) * width + column)
+        taps.append(tf.cast(weight, image.dtype)[..., None] * values)
+    return tf.add_n(taps)
+
+
 def rows(gpu: bool) -> Iterator[Row]:
     def row(
         name: str,
@@ -29,11 +49,14 @@ def rows(gpu: bool) -> Iterator[Row]:
         **options: str,
     ) -> Row:
         batch, *sides, channels = shape = shape if gpu else (1, *shape[1:])
+        ours, baselines = twins("backward_warp", **options)
+        is_plain = len(sides) == 2 and not options
         return Row(
             "backward_warp",
             f"{name}: N{batch} {'x'.join(map(str, sides))} C{channels}",
             lambda: [tf.random.normal(shape), flow(batch, *sides)],
-            *twins("backward_warp", **options),
+            ours,
+            baselines | ({"four gathers": by_four_gathers} if is_plain else {}),
             watched=watched,
         )
 

@@ -3,7 +3,10 @@ import tensorflow as tf
 
 from benchmarks import floor, main_rows, table
 from benchmarks.row import Row, twins
+from benchmarks.rows import prroi_pool, warp
 from benchmarks.trial import Settings, Trial, all_rows
+from tests.models.helpers import full_precision  # noqa: F401
+from tests.support.harness import assert_close
 
 
 @pytest.mark.parametrize("gpu", [False, True])
@@ -17,6 +20,16 @@ def test_rows_have_names_of_their_own_and_the_short_table_finds_each(gpu):
 def test_separate_peers_name_rows_that_exist():
     names = {row.name for row in all_rows(Settings(gpu=True))}
     assert set(table.measured_separately()["rows"]) <= names
+
+
+@pytest.mark.parametrize("module", [prroi_pool, warp], ids=lambda module: module.__name__)
+def test_a_baseline_of_the_benchmarks_own_computes_the_op(module):
+    row = next(row for row in module.rows(gpu=False) if row.case.startswith("odd"))
+    tf.random.set_seed(0)
+    inputs = row.inputs()
+    assert len(row.baselines) == 2
+    for baseline in row.baselines.values():
+        assert_close(baseline(*inputs), row.function(*inputs), 1e-4)
 
 
 def test_a_row_is_timed_beside_its_baselines(device, monkeypatch):
