@@ -33,8 +33,8 @@ def workspace(tmp_path, monkeypatch):
     return tmp_path
 
 
-def flow_between(first, second):
-    return models.estimate(models.load("model.keras"), io.read_image(first), io.read_image(second))
+def flow_between(*paths, **options):
+    return models.estimate(models.load("model.keras"), *map(io.read_image, paths), **options)
 
 
 def names(folder):
@@ -45,7 +45,7 @@ def names(folder):
 def test_estimate_writes_a_pairs_flow_and_picture(workspace, xla):
     arguments = ["0_a.png", "0_b.png", "-m", "model.keras", "-o", "out.flo", "-p", "out.png"]
     assert command("estimate", *arguments, *xla) == 0
-    flow = flow_between("0_a.png", "0_b.png")
+    flow = flow_between("0_a.png", "0_b.png", xla=bool(xla))  # with which a GPU uses half precision
     np.testing.assert_allclose(io.read_flow("out.flo")[0], flow, atol=1e-5)
     np.testing.assert_allclose(io.read_image("out.png"), viz.flow_to_image(flow), atol=0.005)
 

@@ -34,6 +34,7 @@ def test_help_imports_nothing_heavy(arguments, shown):
 def test_the_stored_help_is_up_to_date():
     def content(page):
         """Leaves out what differs between versions of Typer: the layout and the names of types."""
+        page = page.partition("\n\n")[2]  # the usage line may break inside a word
         page = re.sub(r"\s+", " ", re.sub(r"(?<=[-|])\n *", "", page))
         options_and_choices = re.findall(r"--\w[\w-]*|[\w-]+(?:\|[\w-]+)+", page)
         return options_and_choices, re.findall(r"default: *([^];]*)", page)
