@@ -33,7 +33,7 @@ def test_a_trace_of_unknown_size_adds_the_levels_that_large_frames_get():
     np.testing.assert_allclose(traced(list(map(tf.constant, large))), model(large), atol=2e-3)
 
 
-@pytest.mark.parametrize(("iterations", "updates"), [(1, 5), (12, 18), (24, 30), (1000, 30)])
+@pytest.mark.parametrize(("iterations", "updates"), [(1, 5), (12, 14), (24, 22), (1000, 22)])
 def test_iterations_scale_the_updates_up_to_a_limit(iterations, updates):
     every = untrained().predictions(shifted_pairs(16, 24)[0], iterations=iterations)
     assert len(every) == updates + 5  # and one enlargement for each of the five levels

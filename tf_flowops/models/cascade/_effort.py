@@ -18,6 +18,7 @@ USUAL_DEPTH = 3
 _MOST_DEPTH = 7
 _MOST_ITERATIONS = 1000
 _MOST_USEFUL_ITERATIONS = 24
+_USUAL_UPDATES = {FINE: 2, 0: 4, 1: 3, 2: 3, USUAL_DEPTH: 2}  # by depth; the last holds above too
 _SPLIT_SIDE = 6  # a map with a shorter side of this many cells gets a level above it
 _HURRIED_SHARE, _USUAL_DEPTH_SHARE, _GUESSED_SHARE = 0.15, 0.25, 0.1
 
@@ -44,7 +45,7 @@ class Effort:
         """For each update of a level, 1 for the pairs that take it and 0 for the others."""
         # More updates help the coarse levels, but make the finest two drift.
         iterations = self._iterations if depth > 0 else min(self._iterations, USUAL_ITERATIONS)
-        count = -(-iterations // (6 if depth == FINE else 3))
+        count = -(-iterations * _USUAL_UPDATES[min(depth, USUAL_DEPTH)] // USUAL_ITERATIONS)
         if self._lots is None:
             return [1.0] * count
         share = self._lots[0] / _HURRIED_SHARE
