@@ -81,7 +81,7 @@ def full(records: Iterable[Record]) -> Table:
                 "op": record.figures["op"],
                 "case": record.figures["case"] + record.age,
                 "ours": cell(own.ms),
-                "backward alone": cell([forward and both - forward]),
+                "backward alone": cell([both - forward]),
                 "ours under XLA": cell(ours(record, "ours, XLA").ms),
                 "plain TensorFlow": cell(plain.ms),
                 "gain": ratio(plain.ms, own.ms),

@@ -52,7 +52,9 @@ def time_all_on_gpu(jobs: Sequence[Job]) -> list[Timing]:
             counts = list(itertools.starmap(_run_between_markers, jobs))
         sections = _sections(Path(folder))
     if len(sections) != 2 * len(jobs) + 1:
-        raise RuntimeError("the profiler missed the GPU's work: is CUPTI installed?")
+        raise RuntimeError(
+            "the profiler missed the GPU's work: install CUPTI, or lower --jobs if memory is full"
+        )
     timings = []
     for totals, calls, peak in zip(sections[1::2], counts, peaks, strict=True):
         kernels = {name: total / calls for name, total in totals.items()}
