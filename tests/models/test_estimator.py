@@ -291,7 +291,8 @@ def test_a_long_job_on_a_cpu_keeps_the_faster_way(monkeypatch, xla_seconds, winn
             return super().__call__(*arguments)
 
     def clock():
-        return 10 * used.count("graph") + xla_seconds * used.count("xla")
+        lucky = 5 * (used.count("graph") > 2)  # one quick batch must not decide
+        return 10 * used.count("graph") - lucky + xla_seconds * used.count("xla")
 
     monkeypatch.setattr(runner, "Program", Noted)
     monkeypatch.setattr(runner, "time", types.SimpleNamespace(perf_counter=clock))

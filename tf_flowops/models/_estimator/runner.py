@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import math
+import statistics
 import threading
 import time
 import weakref
@@ -54,7 +54,7 @@ class _Plan:
     may_halve: bool
     on_trial: bool = False  # XLA has yet to prove faster
     seconds: float = 0.0
-    best_graph_seconds: float = math.inf
+    graph_seconds: list[float] = dataclasses.field(default_factory=list)  # of the latest batches
     xla_seconds: list[float] = dataclasses.field(default_factory=list)
     graph: Program | None = None
     compiled: Program | None = None
@@ -70,10 +70,12 @@ class _Plan:
         if self.compiled:
             self.xla_seconds.append(seconds)
         else:
-            self.best_graph_seconds = min(self.best_graph_seconds, seconds)
+            self.graph_seconds = [*self.graph_seconds, seconds][-_TRIAL_BATCHES:]
         if len(self.xla_seconds) == _TRIAL_BATCHES:
             self.on_trial = False
-            if self.best_graph_seconds <= min(self.xla_seconds):
+            # A way's first batch also traces or compiles it.
+            graph, xla = (statistics.median(s[1:]) for s in (self.graph_seconds, self.xla_seconds))
+            if graph <= xla:
                 self.compiled, self.may_compile = None, False
 
 
