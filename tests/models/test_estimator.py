@@ -253,6 +253,14 @@ def test_only_a_long_job_is_compiled_and_half_precision_sees_new_weights(as_on_a
     assert as_on_a_gpu == ["graph", "half"]
 
 
+def test_a_pair_and_a_stream_of_pairs_share_one_program(as_on_a_gpu):
+    estimator = models.Estimator(Tiny())
+    flow = estimator(*CLIP[:2])
+    (streamed,) = estimator.stream_pairs([CLIP[:2]])
+    np.testing.assert_array_equal(streamed.forward, flow)
+    assert as_on_a_gpu == ["graph"]
+
+
 def test_a_job_of_known_length_is_compiled_at_once_or_never(as_on_a_gpu):
     estimator = models.Estimator(Tiny(), half=False, batch_size=1)
     assert len(list(estimator.stream([*CLIP] * 3))) == 20

@@ -100,7 +100,7 @@ class Estimator:
         if task.options.get("uncertainty") and is_keras and not self.has_uncertainty:
             raise ValueError(f"a {type(self.model).__name__} gives no uncertainty")
         pairs = _sent(_checked_pair(first, second))._replace(arrays=arrays)
-        flows, _ = flows_of(self.model, self._wishes, task._replace(fetched=True), pairs)
+        flows, _ = flows_of(self.model, self._wishes, task, pairs, fetch=True)
         part = slice(None) if np.ndim(first) == 4 else 0
         flow = on_host(flows.forward)[part].copy()
         return (

@@ -23,7 +23,6 @@ class Task(NamedTuple):
     options: dict[str, Any]
     backward: bool = False
     chained: bool = False  # each pair starts with the frame that ended the one before
-    fetched: bool = False  # the results are wanted on the host at once
 
 
 class Pairs(NamedTuple):
@@ -63,7 +62,7 @@ class Program:
         xla: bool = False,
         half: bool = False,
     ) -> None:
-        self._xla, self._fetched, self._has_run = xla, task.fetched, False
+        self._xla, self._has_run = xla, False
         self._twin = model.clone(dtype="mixed_float16") if half else None
 
         def trace(work: Callable[..., Any], *specs: Any, xla: bool) -> Any:
@@ -85,7 +84,8 @@ class Program:
         specs = tf.nest.map_structure(spec_of, pairs)
         self._run = trace(lambda model, *rest: _run(model, task, *rest), specs, features, xla=xla)
 
-    def __call__(self, pairs: Pairs, carried: Carried | None) -> tuple[Flows, Carried]:
+    def __call__(self, pairs: Pairs, carried: Carried | None, fetch: bool) -> tuple[Flows, Carried]:
+        """`finite` comes back on the host, and with `fetch` all the results do."""
         with contextlib.ExitStack() as settings:
             if not self._has_run:
                 settings.enter_context(untimed_convolutions())
@@ -97,7 +97,7 @@ class Program:
                 features = self._encode(pairs.first[:1]) if self._encode else []
             flows, features = self._run(pairs, features)
         self._has_run = True
-        flows = to_host(flows) if self._fetched else flows._replace(finite=to_host(flows.finite))
+        flows = to_host(flows) if fetch else flows._replace(finite=to_host(flows.finite))
         return flows, Carried(self, features)
 
 

@@ -96,6 +96,7 @@ class _Runner:
         carried: Carried | None,
         wishes: Wishes,
         pairs_left: int | None,
+        fetch: bool,
     ) -> tuple[Flows, Carried | None]:
         device = pairs.second.device
         job = (repr(task), tuple(pairs.arrays), _settings(model), device)
@@ -106,7 +107,7 @@ class _Runner:
         plan.batches += 1
         plan.pairs += pairs.first.shape[0]
         start = time.perf_counter()
-        result = self._follow(plan, is_due, model, task, pairs, carried, wishes, job)
+        result = self._follow(plan, is_due, model, task, pairs, carried, wishes, job, fetch)
         if plan.on_trial and plan.may_compile:
             plan.note(time.perf_counter() - start)
         return result
@@ -121,6 +122,7 @@ class _Runner:
         carried: Carried | None,
         wishes: Wishes,
         job: Hashable,
+        fetch: bool,
     ) -> tuple[Flows, Carried | None]:
 
         def exactly(carried: Carried | None) -> tuple[Flows, Carried | None]:
@@ -128,14 +130,14 @@ class _Runner:
             if plan.graph is None:
                 plan.may_compile = False
                 return run_eagerly(model, task, pairs), None
-            return plan.graph(pairs, carried)
+            return plan.graph(pairs, carried, fetch)
 
         if plan.compiled:
-            flows, carried = plan.compiled(pairs, carried)
+            flows, carried = plan.compiled(pairs, carried, fetch)
         elif plan.may_compile and is_due:
             try:
                 program = Program(model, task, pairs, xla=True, half=plan.may_halve)
-                flows, carried = program(pairs, None)
+                flows, carried = program(pairs, None, fetch)
             except Exception:
                 if wishes.xla and not plan.may_halve:
                     raise
@@ -187,13 +189,14 @@ def run(
     carried: Carried | None,
     wishes: Wishes,
     pairs_left: int | None,
+    fetch: bool,
 ) -> tuple[Flows, Carried | None]:
     """The flows of a batch, and what the next batch of a chained task can use again."""
     if not isinstance(model, keras.Model):
         return run_eagerly(model, task, pairs), None
     runner = _runners.setdefault(model, _Runner())
     with runner.lock:
-        return runner.run(model, task, pairs, carried, wishes, pairs_left)
+        return runner.run(model, task, pairs, carried, wishes, pairs_left, fetch)
 
 
 def _new_plan(model: keras.Model, device: str, wishes: Wishes) -> _Plan:

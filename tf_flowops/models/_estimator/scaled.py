@@ -20,6 +20,8 @@ def flows_of(
     pairs: Pairs,
     carried: Carried | None = None,
     pairs_left: int | None = None,
+    *,
+    fetch: bool = False,
 ) -> tuple[Flows, Carried | None]:
     """As `runner.run`, for frames with any channels."""
     size = size_of(pairs.first)
@@ -29,9 +31,9 @@ def flows_of(
         first, second = (with_channels(frames, 3) for frames in pairs[:2])
         if scaled != size:
             first, second = (_resized(frames, tf.constant(scaled)) for frames in (first, second))
-            task = task._replace(fetched=False)
+            fetch = False  # the results are resized on the device first
         pairs = Pairs(first, second, pairs.arrays)
-        flows, carried = runner.run(model, task, pairs, carried, wishes, pairs_left)
+        flows, carried = runner.run(model, task, pairs, carried, wishes, pairs_left, fetch)
         check_shape(flows.forward, len(first), first)
         if not on_host(flows.finite):
             raise ValueError("the model returned NaN or infinite values")
