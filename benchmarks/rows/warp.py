@@ -22,7 +22,7 @@ def smooth_volume_flow(batch: int, depth: int, height: int, width: int) -> tf.Te
 
 
 def by_four_gathers(image: tf.Tensor, flow: tf.Tensor) -> tf.Tensor:
-    """The plain warp alone, for finite flow. XLA fuses it better than the general formula."""
+    """The plain warp alone, for finite flow, with one mask for each tap and none for each axis."""
     batch, height, width, channels = image.shape
     pixels, whole = tf.reshape(image, [-1, channels]), tf.floor(flow)
     across, down = tf.unstack(flow - whole, axis=-1)

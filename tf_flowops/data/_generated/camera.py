@@ -45,6 +45,7 @@ def veil(draws: Draws, frames: tf.Tensor, x: tf.Tensor, y: tf.Tensor, effects: f
     other = tf.reduce_mean(tf.roll(frames, 1, axis=0)[:, :, ::-1, ::-1], -1, keepdims=True)
     other = mix(draws.chance(0.5, SCENE), other[:, :1], other)
     cells = tf.nn.avg_pool2d(tf.reshape(other, [-1, *other.shape[2:]]), *[_VEIL_CELL] * 2, "SAME")
+    # Otherwise XLA would fold the tiled copies into one large constant.
     coords = once((pixel_grid(*size_of(frames)) + 0.5) / _VEIL_CELL - 0.5)
     fog = sample(cells, tf.tile(coords[None], [cells.shape[0], 1, 1, 1]), border="clamp")
     foggy = draws.chance(0.6, SCENE)
