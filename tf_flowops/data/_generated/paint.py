@@ -1,5 +1,7 @@
 """The layers' colours. They are worked on as brightness and two axes of hue."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import tensorflow as tf
 
@@ -16,10 +18,14 @@ def as_atlas(tiles: np.ndarray) -> tf.Tensor:
     """RGB tiles as one tall image [1, T·S, S, 3], each with a mean of 0 and a like contrast."""
     # Rendering is bound by memory, and 11 bits are plenty for a texture.
     atlas = np.empty(tiles.shape, np.float16)
-    for tile, painted in zip(tiles, atlas, strict=True):
+
+    def convert(tile: np.ndarray, painted: np.ndarray) -> None:
         planes = np.linalg.inv(_AXES).T @ tile.reshape(-1, 3).T
         planes -= planes.mean(axis=1, keepdims=True)
         painted[:] = (planes * (0.2 / (planes[0].std() + 0.05))).T.reshape(tile.shape)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(convert, tiles, atlas))
     return tf.constant(atlas.reshape(1, -1, *tiles.shape[2:]))
 
 
