@@ -6,6 +6,7 @@ from tests.functional import (
     test_correlation,
     test_deform_conv,
     test_downsample,
+    test_prroi_pool,
     test_softsplat,
     test_sparse_conv,
 )
@@ -17,6 +18,7 @@ CORRELATION = (
     test_correlation.maps(1, 6, 9, 16, max_displacement=2),
 )
 CONVOLUTION = test_sparse_conv.TestSparseConv(), test_sparse_conv.conv((1, 5, 6, 32), (3, 3), 32)
+POOLING = test_prroi_pool.TestPrRoIPool(), test_prroi_pool.TestPrRoIPool.examples[2]
 SPLAT = test_softsplat.TestSoftsplat(), test_softsplat.TestSoftsplat.examples[0]
 
 DEFORMED = (
@@ -37,7 +39,10 @@ KERNELS = {
         (test_downsample.TestDownsample(), case(normal(1, 6, 9, 3), scale=3)),
         ALL,
     ),
+    "prroi_pool/packs": (POOLING, ALL),
+    "prroi_pool/single_channels": (POOLING, ALL),
     "softsplat/sorted_cells": (SPLAT, ALL),
+    "softsplat/tiles": (SPLAT, ALL),
     "sparse_conv/dense_products": (CONVOLUTION, HOPPER),
     "sparse_conv/streamed_weights": (CONVOLUTION, ALL),
 }

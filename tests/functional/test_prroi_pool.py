@@ -60,6 +60,8 @@ class TestPrRoIPool(OpSuite):
         case(normal(1, 3, 4, 131), boxes(2, 1, 3, 4, spread=0.1), output_size=7),
         case(normal(1, 70, 75, 4), np.float32([[0, -2, 1.5, 73, 69]]), output_size=(9, 2)),
         case(normal(1, 9, 20, 5), boxes(3, 1, 9, 20), output_size=(3, 17)),
+        # Most tiles are far from every box of the last pass over them.
+        case(normal(2, 30, 41, 4), boxes(260, 2, 30, 41, spread=0.05), output_size=2),
     )
     bad_cases = (
         (case(FEATURES[0], ROIS, output_size=2), r"features must .* got \[6, 7, 3\]"),

@@ -17,10 +17,22 @@ from tests.support.harness import (
     vectors,
     with_and_without_xla,
 )
-from tf_flowops import layers, reference
+from tf_flowops import _native, layers, reference
 from tf_flowops.compat import softsplat as upstream
 
 MODES = ["sum", "average", "linear", "softmax"]
+
+
+def pytest_generate_tests(metafunc):
+    """A GPU chooses tiles only for frames larger than these, so each test also forces them."""
+    if tf.config.list_physical_devices("GPU") or metafunc.config.getoption("--emulate-cuda"):
+        metafunc.parametrize("kernel", ["softsplat/sorted_cells", "softsplat/tiles"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def kernel(request):
+    with _native.watch_kernels(force=getattr(request, "param", "")):
+        yield
 
 
 def splat_case(flow, channels, mode):

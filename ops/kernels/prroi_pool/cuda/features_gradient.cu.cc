@@ -4,6 +4,7 @@
 // spreads that row down the tile. In the end the teams' tiles are added up.
 #include "kernels/prroi_pool/cuda/features_gradient.h"
 
+#include "core/kernel_choice.h"
 #include "cuda/block_scan.h"
 
 namespace flowops {
@@ -11,12 +12,14 @@ namespace {
 
 constexpr int kTile = 4;
 
-// For threads of N channels: the bins whose loads are in flight, and the blocks on a
-// multiprocessor.
+// For threads of N channels: the bins whose loads are in flight, the blocks on a multiprocessor,
+// and the largest team.
 template <int N>
 constexpr int kBinsAtOnce = N == 1 ? 8 : 4;
 template <int N>
-constexpr int kBlocksAtOnce = N == 1 ? 3 : 2;
+constexpr int kBlocksAtOnce = N == 1 ? 4 : 2;
+template <int N>
+constexpr int kMostTeamBits = N == 1 ? 8 : 7;
 
 // A box's bins over a tile.
 struct Overlap {
@@ -33,6 +36,16 @@ __device__ __forceinline__ Pack<float, kTile> WeightsFrom(const Bin& bin, int fi
 #pragma unroll
   for (int i = 0; i < kTile; ++i) weights[i] = bin.At(first + i).weight;
   return weights;
+}
+
+// A quick test in float32, with a margin for its rounding. Most boxes of a large map fail it.
+__device__ __forceinline__ bool IsNear(const float* roi, float scale, int image, int top,
+                                       int left) {
+  constexpr int kMargin = 4;
+  const auto near = [&](float low, float high, int first) {
+    return (low * scale < first + kTile + kMargin) & (high * scale > first - kMargin);
+  };
+  return (truncf(roi[0]) == image) & near(roi[1], roi[3], left) & near(roi[2], roi[4], top);
 }
 
 // The last of a block's ascending `starts` that is at most `index`.
@@ -97,14 +110,21 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce<N>)
 
   Pack<float, N> sums[kTile][kTile] = {};
   for (int first_box = 0; first_box < pool.boxes; first_box += kBlockThreads) {
-    const Box box = pool.BoxOf(rois + min(first_box + thread, pool.boxes - 1) * kRoiColumns);
-    Overlap own{box.x, box.y};
-    if (first_box + thread < pool.boxes && box.image == image) {
-      own.columns = box.x.BinsOver(left, kTile, pool.x);
-      own.rows = box.y.BinsOver(top, kTile, pool.y);
+    const float* roi = rois + min(first_box + thread, pool.boxes - 1) * kRoiColumns;
+    const bool is_near =
+        first_box + thread < pool.boxes && IsNear(roi, pool.scale, image, top, left);
+    if (!__syncthreads_or(is_near)) continue;
+    int own_bins = 0;
+    if (is_near) {
+      const Box box = pool.BoxOf(roi);
+      if (box.image == image) {
+        const Span columns = box.x.BinsOver(left, kTile, pool.x);
+        const Span rows = box.y.BinsOver(top, kTile, pool.y);
+        overlaps[thread] = {box.x, box.y, columns, rows};
+        own_bins = rows.count * columns.count;
+      }
     }
-    const BlockSums bins = ScanBlock(own.rows.count * own.columns.count);
-    overlaps[thread] = own;
+    const BlockSums bins = ScanBlock(own_bins);
     starts[thread] = bins.before;
     __syncthreads();
 
@@ -155,20 +175,27 @@ __global__ void __launch_bounds__(kBlockThreads, kBlocksAtOnce<N>)
 }  // namespace
 
 void LaunchFeaturesGradient(const PoolGeometry& pool, const GpuCall& call) {
-  constexpr int kLeastTeamBits = 5, kMostTeamBits = 7;
+  constexpr int kLeastTeamBits = 5;
+  // Over few bins a block mostly waits, and more blocks fit where a thread has one channel.
+  constexpr int kLeastBinsPerTileForPacks = 16;
   const int tiles = pool.batch * CeilDiv(pool.y.size, kTile) * CeilDiv(pool.x.size, kTile);
   const auto launch = [&](auto zero, auto width) {
     using T = decltype(zero);
     constexpr int N = decltype(width)::value;
     int team_bits = kLeastTeamBits;
-    while (team_bits < kMostTeamBits && (N << team_bits) < pool.channels) ++team_bits;
+    while (team_bits < kMostTeamBits<N> && (N << team_bits) < pool.channels) ++team_bits;
     Launch(call, FeaturesKernel<T, N>, tiles * CeilDiv(pool.channels, N << team_bits),
            kBlockThreads, 0, pool, team_bits, call.inputs[1].as(), call.inputs[2].as<T>(),
            call.outputs[0].as<T>());
   };
+  const bool is_dense = pool.boxes * pool.BinsPerBox() / kLeastBinsPerTileForPacks >= tiles;
   WithFloatType(call.inputs[0].type, [&](auto zero) {
-    if (pool.channels % 4) return launch(zero, std::integral_constant<int, 1>{});
-    launch(zero, std::integral_constant<int, 4>{});
+    ChooseKernel({
+        {"prroi_pool/packs", pool.channels % 4 == 0, is_dense,
+         [&] { launch(zero, std::integral_constant<int, 4>{}); }},
+        {"prroi_pool/single_channels", true, true,
+         [&] { launch(zero, std::integral_constant<int, 1>{}); }},
+    });
   });
 }
 

@@ -9,8 +9,10 @@ namespace flowops {
 
 template <>
 void RunGpu(const Softsplat& op, const GpuCall& call) {
+  constexpr int kLeastPixelsForTiles = 900'000;  // they cost less for a pixel, but more to start
   ChooseKernel({
-      {"softsplat/tiles", op.FitsTiles(), true, [&] { SplatByTiles(call, op.grid, op.rule); }},
+      {"softsplat/tiles", op.FitsTiles(), op.grid.Pixels() >= kLeastPixelsForTiles,
+       [&] { SplatByTiles(call, op.grid, op.rule); }},
       {"softsplat/sorted_cells", true, true,
        [&] { SplatOnGpu(call, op.grid, op.sources, op.rule); }},
   });
