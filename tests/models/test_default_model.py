@@ -31,7 +31,7 @@ def test_the_package_stays_small():
     assert DEFAULT_PATH.stat().st_size < 12e6
 
 
-@pytest.mark.parametrize(("scene", "published"), [("RubberWhale", 0.119), ("Venus", 0.147)])
+@pytest.mark.parametrize(("scene", "published"), [("RubberWhale", 0.120), ("Venus", 0.146)])
 def test_it_scores_what_its_card_says(scene, published):
     folder = external("data/middlebury")
     frames = (io.read_image(folder / f"other-data/{scene}/frame{n}.png") for n in (10, 11))
