@@ -24,13 +24,8 @@ class Record:
     name: str  # of the row, which a later record of the same table and device replaces
     device: str  # "GPU" or "CPU"
     machine: str
-    measured: str  # a date, or a release
+    measured: str  # a date
     figures: dict[str, Any]
-
-    @property
-    def age(self) -> str:
-        """What a table adds to a row that was last measured in an earlier release."""
-        return "" if "-" in self.measured else f" (in {self.measured})"
 
     def as_json(self) -> str:
         """Figures keep four digits, which is more than repeats."""

@@ -36,8 +36,7 @@ def jobs(records: Sequence[Record]) -> Table:
         return f"{cell([value])} {record.figures['unit']}" if value else ""
 
     return [
-        {"job": record.name + record.age}
-        | {column: figure(record, key) for key, column in JOB_COLUMNS.items()}
+        {"job": record.name} | {column: figure(record, key) for key, column in JOB_COLUMNS.items()}
         for record in records
     ]
 
@@ -54,7 +53,7 @@ def _gains(record: Record) -> dict[str, str]:
 
 def short(results: Results, device: str) -> Table:
     return [
-        {"op": label + record.age, "shape": record.name.rpartition(": ")[2], **_gains(record)}
+        {"op": label, "shape": record.name.rpartition(": ")[2], **_gains(record)}
         for label, record in results.main(device).items()
     ]
 
@@ -63,10 +62,10 @@ def readme(results: Results) -> Table:
     lines, on_cpu = [], results.main("CPU")
     for label, record in results.main("GPU").items():
         if label in main_rows.IN_THE_README:
-            line = {"op": label + record.age, **_gains(record)}
+            line = {"op": label, **_gains(record)}
             if label in on_cpu:
                 gain = _gains(on_cpu[label])["gain over plain TensorFlow"]
-                line["on a CPU, over plain TensorFlow"] = gain and gain + on_cpu[label].age
+                line["on a CPU, over plain TensorFlow"] = gain
             lines.append(line)
     return lines
 
@@ -81,7 +80,7 @@ def losing(results: Results) -> Table:
             lines.append(
                 {
                     "device": record.device,
-                    "row": record.name + record.age,
+                    "row": record.name,
                     "fastest rival": rival.name,
                     "gain over it": ratio(rival.ms, own),
                 }
@@ -95,7 +94,7 @@ def sparsity(results: Results) -> Table:
     for record in sorted(results.of("float32"), key=lambda record: record.name):
         if record.name.startswith("sparse_conv2d 3x3") and "28x28" in record.name:
             rivals = {name: cell(own["ms"]) for name, own in peers(record).items()}
-            zeros = record.name.split()[2] + record.age
+            zeros = record.name.split()[2]
             lines.append({"zeros": zeros, "ours": cell(ours(record).ms), **rivals})
     return lines
 
@@ -104,20 +103,18 @@ def half_precision(results: Results) -> Table:
     lines: dict[str, dict[str, str]] = {}
     for dtype in ("float16", "bfloat16"):
         for record, usual in results.beside_float32(dtype):
-            line = lines.setdefault(record.name, {"row": record.name + record.age})
+            line = lines.setdefault(record.name, {"row": record.name})
             line[dtype] = cell(ours(record).ms)
-            if record.age == usual.age:
-                line[f"{dtype}'s gain over float32"] = ratio(ours(usual).ms, ours(record).ms)
+            line[f"{dtype}'s gain over float32"] = ratio(ours(usual).ms, ours(record).ms)
     return list(lines.values())
 
 
 def determinism(results: Results) -> Table:
     return [
         {
-            "row": record.name + record.age,
+            "row": record.name,
             "ms": cell(ours(record).ms),
-            "over the usual time": ratio(ours(record).ms, ours(usual).ms)
-            * (record.age == usual.age),
+            "over the usual time": ratio(ours(record).ms, ours(usual).ms),
         }
         for record, usual in results.beside_float32("deterministic float32")
     ]
@@ -135,7 +132,7 @@ def scaling(results: Results) -> Table:
                 times = ours(large).ms
                 line = {
                     "device": device,
-                    "row": case + large.age,
+                    "row": case,
                     "ms at the larger size": cell(times),
                 }
                 lines.append(line | {"over the smaller": ratio(times, ours(small).ms)})

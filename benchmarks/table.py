@@ -79,7 +79,7 @@ def full(records: Iterable[Record]) -> Table:
         lines.append(
             {
                 "op": record.figures["op"],
-                "case": record.figures["case"] + record.age,
+                "case": record.figures["case"],
                 "ours": cell(own.ms),
                 "backward alone": cell([both - forward]),
                 "ours under XLA": cell(ours(record, "ours, XLA").ms),
@@ -100,7 +100,7 @@ def full(records: Iterable[Record]) -> Table:
 def simple(records: Iterable[Record], first_column: str) -> Table:
     """For records whose figures are single numbers and texts."""
     return [
-        {first_column: record.name + record.age}
+        {first_column: record.name}
         | {k: v if isinstance(v, str) else cell([v]) for k, v in record.figures.items()}
         for record in records
     ]
