@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-SHARED_PACKAGES = ("_core", "_native")
+SHARED_PACKAGES = ("_contract", "_core", "_engine", "_native")
 
 
 def folders_open_to(source):

@@ -34,7 +34,6 @@ from tf_flowops.losses._unsupervised import Unsupervised, unflow_terms
 from tf_flowops.losses._base import final_flow as final_flow
 from tf_flowops.losses._base import penalties as penalties
 from tf_flowops.losses._judging import judge as judge
-from tf_flowops.losses._judging import knows_uncertainty as knows_uncertainty
 
 __all__ = [
     "EndPoint",

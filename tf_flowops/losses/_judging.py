@@ -1,11 +1,11 @@
 """Runs a model in the way that a loss needs, and applies the loss."""
 
-import inspect
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from tf_flowops._contract import Adapter, offers
 from tf_flowops.losses._base import FlowLoss, as_predictions, final_flow, require_labels
 from tf_flowops.losses._supervised import EndPoint
 
@@ -26,7 +26,7 @@ def judge(
     if not loss.reads_uncertainty:
         flows = as_predictions(_predictions(model, frames, training))
         return final_flow(flows, frames[0]), loss(true, flows, weights)
-    if not knows_uncertainty(model):
+    if not offers(model).mixtures:
         raise ValueError(
             f"{type(loss).__name__} reads the uncertainty, but {type(model).__name__} has none: "
             "it needs a method `predictions` that takes the argument `uncertainty`"
@@ -35,13 +35,6 @@ def judge(
     return final_flow(predictions[-1].flow, frames[0]), loss(true, predictions, weights)
 
 
-def knows_uncertainty(model: keras.Model) -> bool:
-    method = getattr(model, "predictions", None)
-    return inspect.isroutine(method) and "uncertainty" in inspect.signature(method).parameters
-
-
 def _predictions(model: keras.Model, frames: Any, training: bool) -> Any:
-    method = getattr(model, "predictions", None)
-    # A plain model may have given that name to a layer.
-    is_method = callable(method) and not isinstance(method, keras.Layer)
-    return (method if is_method else model)(list(frames), training=training)  # type: ignore[misc]
+    predictions = Adapter(model).predictions(frames, training=training)
+    return predictions[0] if len(predictions) == 1 else predictions  # which may be stacked

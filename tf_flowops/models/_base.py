@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tf_flowops import _native, losses, metrics
-from tf_flowops._core.fields import known_flow, pixel_weights
+from tf_flowops import _contract, _native, losses, metrics
+from tf_flowops._core.fields import known_flow, pixel_weights, size_of
 from tf_flowops._core.keras_internals import MaskedModel, all_layers, mark_as_called
 from tf_flowops._native.xla import suggest_tuning
-from tf_flowops.losses import FlowLoss, final_flow
+from tf_flowops.losses import FlowLoss
 from tf_flowops.models import _frozen_layers, _pruned_layers, _replicas
 from tf_flowops.models._twins import twins
 
@@ -24,7 +24,18 @@ class FlowModel(MaskedModel):
     """Maps RGB frames `[first, second]`, [N, H, W, 3] in [0, 1], to float32 flow [N, H, W, 2].
 
     A subclass writes `predictions`. It makes its layers in its constructor or in `build`, and they
-    may make their weights on their first call.
+    may make their weights on their first call. What else it offers, it declares like this, and
+    estimating, training and exporting all use it:
+
+    | it offers | by |
+    |---|---|
+    | an uncertainty | a `predictions` that takes `uncertainty` |
+    | features that a clip's pairs share | `encode(frames)` and `match(first, second, size)` |
+    | half precision | `safe_in_half = True` |
+
+    `encode` returns a list of tensors whose first axis is the batch. `match` takes two such lists
+    and the frames' (height, width), and returns what the call or `predictions` does. They count
+    only in the class that also writes `predictions`.
 
     Args:
         reference_ops: use `tf_flowops.reference` in place of the native ops. It is slower, and
@@ -34,10 +45,13 @@ class FlowModel(MaskedModel):
         default_loss: makes the loss that `compile` and `training.train` use unless given another.
         default_recipe: the network's own `optimizer`, `learning_rate`, `weight_decay` and `size`,
             for a `training.Recipe` that leaves them out.
+        safe_in_half: whether `clone(dtype="mixed_float16")` is as accurate, so that an `Estimator`
+            may use it.
     """
 
     default_loss: ClassVar[Any] = losses.Sequence
     default_recipe: ClassVar[Mapping[str, Any]] = {}
+    safe_in_half: bool = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "FlowModel":
         model = super().__new__(cls, *args, **kwargs)
@@ -66,8 +80,10 @@ class FlowModel(MaskedModel):
         """
         raise NotImplementedError(f"{type(self).__name__} must define predictions")
 
-    def call(self, inputs: Any, training: bool = False, **options: Any) -> tf.Tensor:
-        return final_flow(self.predictions(inputs, training=training, **options), inputs[0])
+    def call(self, inputs: Any, training: bool = False, **options: Any) -> Any:
+        predictions = self.predictions(inputs, training=training, **options)
+        flow, uncertainty = _contract.final(predictions, size_of(tf.convert_to_tensor(inputs[0])))
+        return (flow, uncertainty) if options.get("uncertainty") else flow
 
     def clone(self, **changes: Any) -> "FlowModel":
         """An uncompiled copy with the same weights, and with `changes` to its arguments.
@@ -142,7 +158,7 @@ class FlowModel(MaskedModel):
             return all(layer.built for layer in all_layers(self)[1:])
 
         def trial(frames: tf.Tensor, training: bool = True) -> None:
-            options = {"uncertainty": True} if losses.knows_uncertainty(self) else {}
+            options = {"uncertainty": True} if _contract.offers(self).mixtures else {}
             self.predictions([frames, frames], training=training, **options)
 
         shape = [1, *(extent or _TRIAL_EXTENT for extent in input_shape[0][1:3]), 3]
@@ -165,8 +181,9 @@ class FlowModel(MaskedModel):
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
         return (*input_shape[0][:3], 2)
 
-    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> keras.KerasTensor:
-        return keras.KerasTensor(self.compute_output_shape([inputs[0].shape]), "float32")
+    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        flow = keras.KerasTensor(self.compute_output_shape([inputs[0].shape]), "float32")
+        return (flow, keras.KerasTensor(flow.shape[:-1])) if kwargs.get("uncertainty") else flow
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
         """As Keras's, but the loss defaults to the paper's, and every metric gets the mask.

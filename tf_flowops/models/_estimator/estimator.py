@@ -1,7 +1,6 @@
 """Flow for frames that are held as arrays."""
 
 import contextlib
-import inspect
 import itertools
 import math
 import operator
@@ -12,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops import geometry, viz
+from tf_flowops import _contract, geometry, viz
 from tf_flowops._core.arguments import TensorLike, integer
 from tf_flowops._core.files import PathLike
 from tf_flowops.models._estimator import clip, runner
@@ -89,9 +88,8 @@ class Estimator:
 
     @property
     def has_uncertainty(self) -> bool:
-        """Whether the model takes `uncertainty`."""
-        call = self.model.call if isinstance(self.model, keras.Layer) else self.model
-        return "uncertainty" in inspect.signature(call).parameters
+        """Whether the model tells its uncertainty."""
+        return _contract.offers(self.model).uncertainty
 
     def __call__(self, first: TensorLike, second: TensorLike, **options: Any) -> Any:
         """As `models.estimate`. `options` add to the estimator's own."""

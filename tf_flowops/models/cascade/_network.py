@@ -42,6 +42,7 @@ class Cascade(BuiltModel):
             past 24 count as 24.
     """
 
+    safe_in_half = True
     default_loss = losses.Mixture
     default_recipe = MappingProxyType(
         {"optimizer": "muon", "learning_rate": 2e-3, "weight_decay": 0.05, "size": (384, 512)}
