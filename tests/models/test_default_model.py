@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from tests.support.external import external
 from tf_flowops import io, metrics, models
-from tf_flowops.models._load import DEFAULT_PATH
 
 shipped = functools.cache(models.load)
 
@@ -28,7 +27,7 @@ def motorcycle():
 
 def test_the_package_stays_small():
     assert isinstance(shipped(), models.Cascade)
-    assert DEFAULT_PATH.stat().st_size < 12e6
+    assert models.PRESETS["default"].path.stat().st_size < 12e6
 
 
 @pytest.mark.parametrize(("scene", "published"), [("RubberWhale", 0.120), ("Venus", 0.146)])

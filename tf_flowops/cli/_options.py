@@ -9,8 +9,9 @@ import typer
 from tf_flowops import models
 from tf_flowops.cli._user_code import import_modules
 
+_SHIPPED = ", ".join(f"'{name}' ({preset.description})" for name, preset in models.TRAINED.items())
 Model = Annotated[
-    str, typer.Option("--model", "-m", help="'default', a .keras file or a RAFT checkpoint.")
+    str, typer.Option("--model", "-m", help=f"{_SHIPPED}, a .keras file or a RAFT checkpoint.")
 ]
 Import = Annotated[
     list[str] | None,

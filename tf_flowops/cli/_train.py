@@ -1,7 +1,5 @@
 """`tf-flowops train`."""
 
-import functools
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,17 +12,10 @@ from tf_flowops import data, models, training, tune_xla
 from tf_flowops.cli import _data_sets, _options
 from tf_flowops.cli._user_code import user_network
 from tf_flowops.data.layouts import CHAIRS_SPLIT_FILE
+from tf_flowops.models import PRESETS
 from tf_flowops.training import Recipe
 
-_NETWORKS: dict[str, Callable[[], models.FlowModel]] = {
-    "cascade": models.Cascade,
-    "raft-small-convex": functools.partial(models.RAFT, "small", convex=True),
-    "raft-small": functools.partial(models.RAFT, "small"),
-    "raft": models.RAFT,
-    "pwcnet": models.PWCNet,
-    "flownetc": models.FlowNetC,
-}
-_DEFAULT_NETWORK = "cascade"
+_DEFAULT_NETWORK = "default"
 DataSet = Literal["generated", _data_sets.Labelled, "frames", "video"]
 
 _OWN = "the network's own"
@@ -44,7 +35,7 @@ def train(
         typer.Option(
             "--model",
             "-m",
-            help=f"{', '.join(_NETWORKS)}, or your own as MODULE:NAME.",
+            help=f"{', '.join(PRESETS)}, or your own as MODULE:NAME.",
             show_default=f"the run's own, or else {_DEFAULT_NETWORK}",
         ),
     ] = None,
@@ -179,15 +170,15 @@ def _network(
         return models.load(init), recipe
     if name is None:
         own, recipe = training.resumed(folder, recipe)
-        return _NETWORKS[_DEFAULT_NETWORK]() if own is None else own, recipe
+        return PRESETS[_DEFAULT_NETWORK].network() if own is None else own, recipe
     if ":" in name:
         return user_network(name), recipe
-    if name not in _NETWORKS:
+    if name not in PRESETS:
         raise ValueError(
-            f"--model must be {', '.join(_NETWORKS)} or MODULE:NAME, got {name!r}. "
+            f"--model must be {', '.join(PRESETS)} or MODULE:NAME, got {name!r}. "
             "A saved model goes after --init"
         )
-    return _NETWORKS[name](), recipe
+    return PRESETS[name].network(), recipe
 
 
 def _video(path: Path, seed: int, most: int) -> tuple[tf.data.Dataset, tf.data.Dataset | None]:

@@ -13,6 +13,8 @@ from tf_flowops.models._base import BuiltModel as BuiltModel
 from tf_flowops.models._convert import export_checked as export_checked
 from tf_flowops.models._export import export_portable as export_portable
 from tf_flowops.models._load import origins as origins
+from tf_flowops.models._presets import PRESETS as PRESETS
+from tf_flowops.models._presets import TRAINED as TRAINED
 from tf_flowops.models._pruned_layers import places as places
 from tf_flowops.models.flownet import leaky_relu as leaky_relu
 

@@ -9,9 +9,9 @@ import keras
 
 from tf_flowops._core.files import PathLike, as_path, extension
 from tf_flowops.io import FileFormatError
+from tf_flowops.models._presets import TRAINED
 from tf_flowops.models.raft import read_pytorch, read_safetensors
 
-DEFAULT_PATH = Path(__file__).with_name("default.keras")
 _UNKNOWN_NAME = r"Could not (?:locate|deserialize) (class|function) '([^']+)'"
 
 origins: weakref.WeakKeyDictionary[keras.Model, str] = weakref.WeakKeyDictionary()
@@ -41,16 +41,21 @@ _READERS = {
 
 
 def load(name_or_path: PathLike = "default") -> keras.Model:
-    """The shipped model, a `.keras` file, or a RAFT checkpoint, ready to call but not compiled.
+    """A shipped model, a `.keras` file, or a RAFT checkpoint, ready to call but not compiled.
 
     State dicts of RAFT, small or full, the authors' or torchvision's, are read from `.safetensors`,
     or from `.pth` if PyTorch is installed. No code in a file is run.
     """
-    path = DEFAULT_PATH if name_or_path == "default" else as_path(name_or_path)
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"{path} is not a file: a model is 'default' or a {', '.join(_READERS)} file"
-        )
+    path = path_of(name_or_path)
     model = _READERS[extension(path, _READERS, "a model")](path)
-    origins[model] = "default" if path == DEFAULT_PATH else str(path)
+    origins[model] = next((name for name in TRAINED if TRAINED[name].path == path), str(path))
     return model
+
+
+def path_of(name_or_path: PathLike) -> Path:
+    is_name = isinstance(name_or_path, str) and name_or_path in TRAINED
+    path = TRAINED[str(name_or_path)].path if is_name else as_path(name_or_path)
+    if not path.is_file():
+        names, kinds = ", ".join(map(repr, TRAINED)), ", ".join(_READERS)
+        raise FileNotFoundError(f"{path} is not a file: a model is {names} or a {kinds} file")
+    return path
