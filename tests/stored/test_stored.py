@@ -41,6 +41,8 @@ def test_a_run_resumes_with_its_network_weights_and_optimizer(folder, tmp_path):
     with pytest.raises(ValueError, match=r"frozen layers.*its data is labelled"):
         tiny.run(listed, run, changes={"freeze_batch_norm": True, "unsupervised": True})
     assert isinstance(training.resumed(run, training.Recipe())[0], tiny.Tiny)
+    if folder.name in ("0.1.0", "0.2.0"):
+        assert training.generator_of(run) == "Scenes"
 
     model, _ = tiny.run(listed, run, model_seed=1, changes={"steps": 2})
     tiny.assert_same_weights(model, models.load(folder / "run/last.keras"))

@@ -106,6 +106,18 @@ def test_generated_batches_follow_the_step_and_warming_up_leaves_no_trace(tmp_pa
     assert (tmp_path / "best.keras").exists()
 
 
+def test_a_mix_validates_on_its_own_assets_with_the_program_that_trains(tmp_path, monkeypatch):
+    traces, render = [], tiny.Flat.render
+    monkeypatch.setattr(tiny.Flat, "render", lambda *given: traces.append(1) or render(*given))
+    source, held = (data.mix([tiny.Flat(shift), tiny.Flat(shift)]) for shift in (0, 300))
+    recipe = training.Recipe(1, 2, precision="float32", xla=False, validation_pairs=2)
+    training.train(tiny.Tiny(), source, tmp_path, recipe, validation=held, tensorboard=False)
+    (row,) = read_curve(tmp_path)
+    assert float(row["epe"]) < 10 and float(row["validation_epe"]) > 400
+    assert len(traces) == 2
+    assert training.generator_of(tmp_path) == "0.5 Flat + 0.5 Flat"
+
+
 def test_a_damaged_file_is_named(tmp_path):
     listed = tiny.write_pairs(tmp_path, count=1)
     (tmp_path / "0.flo").write_bytes(b"PIEH")

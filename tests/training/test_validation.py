@@ -3,7 +3,6 @@ import itertools
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from tests.models.helpers import full_precision  # noqa: F401
 from tests.training import tiny
@@ -50,14 +49,8 @@ def test_a_pair_without_labels_does_not_count_as_perfect(tmp_path):
 
 @pytest.fixture
 def flat_scenes(monkeypatch):
-    def render(scenes, seed, batch_size):
-        frame = tf.random.stateless_uniform([batch_size, *scenes.size, 3], [1, 2])
-        return data.Rendered(frame, frame, 9 + 0 * frame[..., :2], None)
-
-    monkeypatch.setattr(
-        data.Scenes, "__init__", lambda scenes, size: vars(scenes).update(size=size)
-    )
-    monkeypatch.setattr(data.Scenes, "render", render)
+    monkeypatch.setattr(data, "default_textures", lambda: None)
+    monkeypatch.setattr(data, "default_generators", lambda size, *_, **__: [tiny.Flat(9, size)] * 2)
 
 
 def test_fine_tuning_without_labels_is_scored_from_its_start(tmp_path, flat_scenes, capsys):

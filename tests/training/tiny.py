@@ -26,6 +26,20 @@ class Tiny(models.FlowModel):
         return [self.head(correlation(*tf.split(features, 2), 1))]
 
 
+class Flat(data.Generator):
+    """Noise that claims to have moved by (shift, shift). It compiles in a moment."""
+
+    def __init__(self, shift, size=(16, 16)):
+        super().__init__(size)
+        self.shift = tf.constant(shift, tf.float32)
+
+    def render(self, seed, batch_size=1):
+        seed = tf.broadcast_to(tf.cast(seed, tf.int32), [2])
+        frame = tf.random.stateless_uniform([batch_size, *self.size, 3], seed, alg="philox")
+        flow = self.shift + 0 * frame[..., :2]
+        return data.Rendered(frame, frame, flow, -flow)
+
+
 def write_pairs(folder, count=5):
     """Pairs with unequal numbers of labels, and the file that lists them."""
     lines = []

@@ -128,17 +128,23 @@ def train(
     keras.utils.set_random_seed(seed)
     with ThreadPoolExecutor() as pool:  # each of the two takes seconds
         if data_set == "generated":
-            textures = pool.submit(data.texture_bank, path or True)
+            textures = pool.submit(data.default_textures, path or True)
         network, recipe = _network(model, init, output, recipe)
     recipe = recipe.for_model(network)
     assert recipe.size
 
     source: Any
+    own: Any
     held_out: Any = validation and _data_sets.find_pairs(*validation)
     if path is None or data_set == "generated":
-        tiles = textures.result()
-        source = data.Scenes(recipe.size, textures=tiles, motion=motion, effects=effects)
-        held_out = held_out or source
+        source, own = data.default_generators(
+            recipe.size,
+            textures.result(),
+            began_on=training.generator_of(output),
+            motion=motion,
+            effects=effects,
+        )
+        held_out = held_out or own
     elif data_set == "video":
         source, own = _video(path, seed, 0 if held_out else validation_pairs)
         held_out = held_out or own

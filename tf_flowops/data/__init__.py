@@ -7,6 +7,8 @@ from tf_flowops.data import layouts
 from tf_flowops.data._augment import Augmentation, augment
 from tf_flowops.data._generated.scenes import Rendered, Scenes, generated
 from tf_flowops.data._generated.textures import texture_bank
+from tf_flowops.data._generator import Generator
+from tf_flowops.data._mix import mix
 from tf_flowops.data._pairs import Pair
 from tf_flowops.data._readers import (
     file_list,
@@ -21,11 +23,14 @@ from tf_flowops.data._readers import (
 )
 
 # isort: split
-# For `_jobs`.
+# For `_jobs`, `training` and the commands.
+from tf_flowops.data._default import default_generators as default_generators
+from tf_flowops.data._default import default_textures as default_textures
 from tf_flowops.data._folders import clips as clips
 
 __all__ = [
     "Augmentation",
+    "Generator",
     "Pair",
     "Rendered",
     "Scenes",
@@ -39,6 +44,7 @@ __all__ = [
     "kitti",
     "layouts",
     "middlebury",
+    "mix",
     "sintel",
     "texture_bank",
     "video",

@@ -8,6 +8,7 @@ from tf_flowops.training._recipe import OneCycle, Recipe
 
 # isort: split
 # For the command.
+from tf_flowops.training._loop import generator_of as generator_of
 from tf_flowops.training._loop import resumed as resumed
 
 __all__ = ["DivergedError", "Muon", "OneCycle", "Recipe", "default_strategy", "hold_out", "train"]

@@ -15,13 +15,13 @@ from tf_flowops._native import supports_jit
 from tf_flowops._native.xla import settle_trace_number
 from tf_flowops.training._recipe import Recipe
 
-Source: TypeAlias = data.Scenes | Sequence[data.Pair] | tf.data.Dataset
+Source: TypeAlias = data.Generator | Sequence[data.Pair] | tf.data.Dataset
 
 
 def is_labelled(source: Source) -> bool:
     if isinstance(source, Sequence):
         return all(pair.flow is not None for pair in source)
-    return isinstance(source, data.Scenes) or len(source.element_spec) > 1
+    return isinstance(source, data.Generator) or len(source.element_spec) > 1
 
 
 class Batches:
@@ -44,7 +44,7 @@ class Batches:
         ):
             kind = tf.float32 if source.element_spec[2].dtype.is_floating else tf.bool
             self._specs = (*LABELLED_SPEC[:2], tf.TensorSpec([None, None], kind))
-        size: Any = source.size if isinstance(source, data.Scenes) else recipe.size
+        size: Any = source.size if isinstance(source, data.Generator) else recipe.size
         self.size = size
         self.specs = tf.nest.map_structure(
             lambda spec: tf.TensorSpec([self.per_replica, *size, *spec.shape[2:]], spec.dtype),
@@ -53,9 +53,12 @@ class Batches:
         self._unreadable: Exception | None = None
         is_alone = strategy is tf.distribute.get_strategy()
         self._devices = () if is_alone else strategy.extended.worker_devices
+        if isinstance(source, data.Generator):
+            example = self._traced().structured_outputs[0][: len(self._specs)]
+            self.specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), example)
 
     def starting_at(self, step: int) -> Iterator[Any]:
-        if isinstance(self.source, data.Scenes):
+        if isinstance(self.source, data.Generator):
             draw = self._rendered(step)
         else:
             datasets = functools.partial(self._dataset, step)
@@ -69,39 +72,48 @@ class Batches:
                     raise self._unreadable from None
                 raise
 
-    def trace(self) -> None:
-        if isinstance(self.source, data.Scenes):
-            self._renderers[0].get_concrete_function(tf.TensorSpec([2], tf.int64))
+    def _traced(self) -> Any:
+        return self._renderer.get_concrete_function(tf.TensorSpec([2], tf.int64), self._assets[0])
 
-    def generated(self, seed: tuple[int, int]) -> Any:
-        """One replica's batch of `Scenes`, from the program that training has compiled."""
-        return self._render(0, tf.constant(seed, tf.int64))[0]
+    def generated(self, generator: data.Generator, seed: tuple[int, int]) -> Any:
+        """One replica's batch, from the program that training has compiled if that can make it."""
+        if not (isinstance(self.source, data.Generator) and self.source.draws_like(generator)):
+            return generator.render(seed, self.per_replica).example()
+        with self._on_device(0):
+            return self._renderer(tf.constant(seed, tf.int64), generator.assets)[0]
 
     @functools.cached_property
-    def _renderers(self) -> list[Any]:
-        """For each device, what makes a batch and the next seed from a seed.
+    def _renderer(self) -> Any:
+        """Makes a batch and the next seed from a seed.
 
         A seed from the host would make it wait for the device at every step.
         """
-        assert isinstance(self.source, data.Scenes)
+        source: Any = self.source
         stride = np.array([0, self._strategy.num_replicas_in_sync])
 
-        def renderer(scenes: data.Scenes) -> Any:
-            # Without CUDA kernels the renderer needs the CPU, and one XLA program has one device.
-            @tf.function(jit_compile=supports_jit(), autograph=False)
-            def render(seed: tf.Tensor) -> Any:
-                settle_trace_number()
-                return scenes.render(seed, self.per_replica).example(), seed + stride
+        # Without CUDA kernels the renderer needs the CPU, and one XLA program has one device.
+        @tf.function(jit_compile=supports_jit(), autograph=False)
+        def render(seed: tf.Tensor, assets: Any) -> Any:
+            settle_trace_number()
+            return source.with_assets(assets).render(
+                seed, self.per_replica
+            ).example(), seed + stride
 
-            return render
+        return render
 
-        copies = [self.source.copied_to(device) for device in self._devices]
-        return [renderer(scenes) for scenes in copies or [self.source]]
+    @functools.cached_property
+    def _assets(self) -> list[Any]:
+        """The generator's, for each device."""
+        source: Any = self.source
+        return [source.copied_to(device).assets for device in self._devices] or [source.assets]
+
+    def _on_device(self, index: int) -> contextlib.AbstractContextManager[Any]:
+        return tf.device(self._devices[index]) if self._devices else contextlib.nullcontext()
 
     def _render(self, replica: int, seed: tf.Tensor) -> Any:
-        index = replica % len(self._renderers)
-        with tf.device(self._devices[index]) if self._devices else contextlib.nullcontext():
-            return self._renderers[index](seed)
+        index = replica % len(self._assets)
+        with self._on_device(index):
+            return self._renderer(seed, self._assets[index])
 
     def _rendered(self, step: int) -> Callable[[], Any]:
         seeds: dict[int, tf.Tensor] = {}

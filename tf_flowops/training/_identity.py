@@ -21,10 +21,11 @@ _FREE = ("name", "dtype", "trainable", "iterations", "reference_ops", "synchroni
 GENERATED, LABELLED, UNLABELLED = "generated pairs", "labelled pairs", "unlabelled frames"
 
 
-def describe(network: Network, recipe: Recipe, source: Source) -> dict[str, Any]:
+def describe(network: Network, recipe: Recipe, sources: Sequence[Source]) -> dict[str, Any]:
+    source = sources[0]
     model, trained = network.model, set(map(id, network.trainable))
     loss = keras.losses.serialize(recipe.loss_for(model))
-    files = GENERATED if isinstance(source, data.Scenes) else LABELLED
+    files = GENERATED if isinstance(source, data.Generator) else LABELLED
     identity = {
         "network": type(model).__name__,
         "shapes": [list(weight.shape) for weight in model.weights],
@@ -34,6 +35,7 @@ def describe(network: Network, recipe: Recipe, source: Source) -> dict[str, Any]
         "loss": loss["config"] | {"name": "", "class": loss["class_name"]},
         "data": UNLABELLED if recipe.unsupervised else files,
         "pairs": _names(source) if isinstance(source, Sequence) else None,
+        "generator": next((s.name for s in sources if isinstance(s, data.Generator)), None),
         "fine_tune": recipe.fine_tune,
         "origin": models.origins.get(model),
         "start": digest(model.get_weights()),

@@ -33,6 +33,7 @@ from tf_flowops.training._validation import Validation
 
 # Looking at the loss makes the host wait for a GPU, which then runs out of work.
 _GPU_STEPS_PER_LOOK = 20
+_MAY_CHANGE = ("pairs", "generator")
 
 
 class DivergedError(ValueError):
@@ -59,7 +60,7 @@ def train(
         model: any Keras model that maps `[first, second]` to a flow, or to a list of flows that
             ends with the final one. Make it outside any strategy's scope. It ends with the last
             checkpoint's weights.
-        source: `data.Scenes`, a list of `data.Pair`, or a data set of single examples.
+        source: a `data.Generator`, a list of `data.Pair`, or a data set of single examples.
         folder: gets `checkpoint.safetensors`, `last.keras`, `curve.csv` and `tensorboard/`.
         validation: such a source, by which `best.keras` is chosen. Labelled pairs score their
             end-point error, and others their warping error.
@@ -104,6 +105,11 @@ def resumed(folder: PathLike, recipe: Recipe) -> tuple[keras.Model | None, Recip
     return model, dataclasses.replace(recipe, fine_tune=fine_tune, freeze_batch_norm=fine_tune)
 
 
+def generator_of(folder: PathLike) -> str | None:
+    """The name of the generator that the run in `folder` has trained on, if any."""
+    return _migration.generator_of(RunFolder(Path(folder), tensorboard=False))
+
+
 class _Run:
     def __init__(
         self,
@@ -123,14 +129,16 @@ class _Run:
         self.batches, losses = [own], [recipe.loss_for(model)]
         if recipe.generated_weight:
             labelled = dataclasses.replace(recipe, unsupervised=False, loss=None)
-            self.batches.append(Batches(data.Scenes(own.size), labelled, strategy))
+            textures, began_on = data.default_textures(), generator_of(folder.path)
+            generator, _ = data.default_generators(own.size, textures, began_on=began_on)
+            self.batches.append(Batches(generator, labelled, strategy))
             losses.append(labelled.loss_for(model))
         self.network = Network(model, recipe, own.size, strategy.num_replicas_in_sync)
         specs = (batches.specs for batches in self.batches)
         self.learner = Learner(
             self.network, recipe, strategy, list(zip(losses, specs, strict=True))
         )
-        self.identity = _identity.describe(self.network, recipe, source)
+        self.identity = _identity.describe(self.network, recipe, [b.source for b in self.batches])
         scorer = None
         if validation is not None and recipe.validation_pairs:
             scorer = Validation(self.network, validation, recipe.validation_pairs, own)
@@ -183,7 +191,7 @@ class _Run:
             checkpoint = Checkpoint.from_tensors(tensors, self.folder.checkpoint)
         self.step, self.seconds = checkpoint.step, checkpoint.seconds
         _identity.check(checkpoint, self.identity, self.folder.path, self._share_done() >= 1)
-        self.identity |= checkpoint.identity | {"pairs": self.identity["pairs"]}
+        self.identity |= checkpoint.identity | {key: self.identity[key] for key in _MAY_CHANGE}
         return checkpoint
 
     def _warm_up(self) -> Iterator[tuple[Any, ...]]:
@@ -194,8 +202,6 @@ class _Run:
         batches = zip(*(each.starting_at(self.step) for each in self.batches), strict=True)
         if not self.learner.xla or self.cluster.is_distributed:
             return batches
-        for each in self.batches:
-            each.trace()
         with ThreadPoolExecutor() as pool:
             first = pool.submit(next, batches)
             self.learner.trace(first.exception)

@@ -11,11 +11,20 @@ from typing import Any
 import keras
 import numpy as np
 
-from tf_flowops.training._checkpoint import Checkpoint, damaged
+from tf_flowops.training._checkpoint import Checkpoint, damaged, read_tensors
 from tf_flowops.training._folder import RunFolder
 from tf_flowops.training._identity import UNLABELLED
 from tf_flowops.training._muon import is_hidden_kernel
 from tf_flowops.training._network import Network
+
+
+def generator_of(folder: RunFolder) -> str | None:
+    """The name of the generator that a run has used. Before 0.3.0 there was only one."""
+    if not folder.checkpoint.exists():
+        return None
+    tensors = read_tensors(folder.checkpoint)
+    known = {} if is_old(tensors) else Checkpoint.from_tensors(tensors, folder.checkpoint).identity
+    return known.get("generator", "Scenes")
 
 
 def is_old(tensors: dict[str, np.ndarray]) -> bool:

@@ -55,7 +55,7 @@ class Recipe:
     Attributes:
         steps: the length of the whole run, resumed parts included.
         batch_size: pairs per step, over all devices.
-        size: the (height, width) of crops. `Scenes` has its own.
+        size: the (height, width) of crops. A generator has its own.
         optimizer: "adamw", as in the papers, or "muon", which gets further in a short run.
         learning_rate, warmup: `OneCycle`'s peak, and the share of the steps that leads up to it.
         weight_decay, clip_norm: the optimizer's decay, and the limit on the norm of all gradients.

@@ -31,8 +31,9 @@ class Validation:
         """The mean of the pairs' errors, and a batch's first frames, its flow and any truth."""
         errors: list[float] = []
         shown: tuple[Any, ...] = ()
+        xla = xla and isinstance(self._source, data.Generator)
         for batch in self._batches():
-            flow, error, counts = self._score(batch, xla and isinstance(self._source, data.Scenes))
+            flow, error, counts = self._score(batch, xla)
             errors += list(error.numpy()[counts.numpy()])
             shown = shown or (batch[0][0], flow, *batch[1:2])
         if not errors:
@@ -70,7 +71,7 @@ class Validation:
         return flow, tf.stack(error), tf.reduce_any(known_flow(*labels)[1], [1, 2])
 
     def _batches(self) -> Iterable[Any]:
-        if isinstance(self._source, data.Scenes):
+        if isinstance(self._source, data.Generator):
             return self._rendered
         if isinstance(self._source, tf.data.Dataset):
             return self._source.take(self._count).batch(1)
@@ -79,9 +80,7 @@ class Validation:
 
     @functools.cached_property
     def _rendered(self) -> list[Any]:
-        assert isinstance(self._source, data.Scenes)
+        assert isinstance(self._source, data.Generator)
         size = self._training.per_replica
         seeds = [(_SEED, number) for number in range(-(-self._count // size))]
-        if self._source is self._training.source:
-            return [self._training.generated(seed) for seed in seeds]
-        return [self._source.render(seed, size).example() for seed in seeds]
+        return [self._training.generated(self._source, seed) for seed in seeds]

@@ -1,26 +1,21 @@
 """Renders batches of pairs from a seed."""
 
-import contextlib
-import copy
-import itertools
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._core.arguments import Spatial, TensorLike, integer, pair
+from tf_flowops._core.arguments import Spatial, TensorLike, integer
 from tf_flowops._core.fields import as_frames, length, pixel_grid
-from tf_flowops._native import supports_jit
 from tf_flowops.data._generated import camera, shapes
 from tf_flowops.data._generated.arithmetic import mix, once
 from tf_flowops.data._generated.layout import SCENE, Layout, draw_layout
 from tf_flowops.data._generated.motion import Motion, draw_motion
 from tf_flowops.data._generated.paint import as_atlas, paint, to_rgb
 from tf_flowops.data._generated.textures import texture_bank
-from tf_flowops.data._random import ALGORITHM, Draws, as_seed
-from tf_flowops.data._readers import check_shard
+from tf_flowops.data._generator import Generator
+from tf_flowops.data._random import ALGORITHM, Draws
 
 _DRAWS_PER_LAYER = 340
 # A layer's pixels are held with up to three channels, and counted in int32.
@@ -40,7 +35,7 @@ class Rendered(NamedTuple):
         return (self.first, self.second), self.forward, tf.ones(self.forward.shape[:-1], tf.bool)
 
 
-class Scenes:
+class Scenes(Generator):
     """An endless supply of training pairs: textured shapes that move over a background.
 
     Three in five scenes move freely, one is a stereo pair, and one drives along the camera's axis.
@@ -64,7 +59,8 @@ class Scenes:
         motion: float = 1.0,
         effects: float = 1.0,
     ) -> None:
-        self.size, self.objects = pair("size", size, 8, 4096), integer("objects", objects, 1, 64)
+        super().__init__(size)
+        self.objects = integer("objects", objects, 1, 64)
         if not (0 <= motion <= 2 and 0 <= effects <= 2):
             raise ValueError(f"motion and effects must be from 0 to 2, got {motion} and {effects}")
         tiles = texture_bank() if textures is None else as_frames(textures, "textures").numpy()
@@ -73,14 +69,6 @@ class Scenes:
         self.motion, self.effects = motion, effects
         self._atlas = as_atlas(tiles)
         self._unit = math.hypot(*self.size) / 2
-        self._compiled = tf.function(self._render, jit_compile=True, autograph=False)
-
-    def copied_to(self, device: str) -> "Scenes":
-        """The same scenes, with their textures on `device`, so that it need not fetch them."""
-        other = copy.copy(self)
-        with tf.device(device):
-            other._atlas = tf.identity(self._atlas)
-        return other
 
     def render(self, seed: TensorLike, batch_size: int = 1) -> Rendered:
         """The batch that belongs to `seed`, which is one integer or two.
@@ -88,30 +76,9 @@ class Scenes:
         It is one XLA function that runs on the current device, and a training step can call it.
         """
         most = _MOST_LAYER_PIXELS // (2 * math.prod(self.size) * max(self.objects + 1, 8))
-        batch_size = integer("batch_size", batch_size, 1, most)
-        with contextlib.nullcontext() if supports_jit() else tf.device("/CPU:0"):
-            # As an argument, the atlas is not compiled in as a constant.
-            return self._compiled(as_seed(seed), self._atlas, batch_size)
+        return self._compiled(seed, integer("batch_size", batch_size, 1, most))
 
-    def dataset(
-        self, batch_size: int, *, seed: int = 0, start: int = 0, shard: tuple[int, int] = (0, 1)
-    ) -> tf.data.Dataset:
-        """Endless batches `((first, second), flow, valid)`, rendered on a GPU if there is one.
-
-        Batch k is `render((seed, k))`. A shard (index, count) takes every count-th batch from the
-        index-th, and skips its first `start`, so that a run can resume.
-        """
-        index, count = check_shard(shard)
-
-        def batches() -> Iterator[tuple[Any, ...]]:
-            for number in itertools.count(start * count + index, count):
-                yield self.render((seed, number), batch_size).example()
-
-        frame, flow = (tf.TensorSpec([batch_size, *self.size, channels]) for channels in (3, 2))
-        specs = (frame, frame), flow, tf.TensorSpec(flow.shape[:-1], tf.bool)
-        return tf.data.Dataset.from_generator(batches, output_signature=specs).prefetch(2)
-
-    def _render(self, seed: tf.Tensor, atlas: tf.Tensor, batch_size: int) -> Rendered:
+    def _draw(self, seed: tf.Tensor, batch_size: int) -> Rendered:  # type: ignore[override]
         scene_seed, noise_seed = tf.unstack(tf.random.split(seed, alg=ALGORITHM))
         draws = Draws(scene_seed, batch_size, _DRAWS_PER_LAYER * (self.objects + 2))
         half_size = (np.array(self.size[::-1], np.float32) - 1) / 2
@@ -125,7 +92,7 @@ class Scenes:
         distance = shapes.distances(
             draws, layout, local_x, local_y, canvas=min(128, max(self.size))
         )
-        colours = paint(draws, layout, atlas, local_x, local_y, self._unit)
+        colours = paint(draws, layout, self._atlas, local_x, local_y, self._unit)
         front = tf.reduce_max(tf.where(distance < 0, _layer_numbers(layout), 0), axis=1)
         flows = self._flows(motion, front, x, y)
 
