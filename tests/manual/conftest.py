@@ -16,6 +16,7 @@ from tests.support.harness import normal
 from tests.training import tiny
 from tf_flowops import _native, data, io, models
 from tf_flowops.cli import _train
+from tf_flowops.data._random import as_seed
 
 (FIRST, SECOND), FLOW, _ = (np.squeeze(part) for part in shifted_pairs(20, 24))
 SINTEL = "MPI-Sintel/training"
@@ -60,10 +61,13 @@ def workspace(tmp_path, monkeypatch):
     monkeypatch.setattr(models, "load", _loading_the_default_once(models.load))
     monkeypatch.setattr(data.texture_bank, "__kwdefaults__", {"count": 4, "size": 16, "seed": 0})
     monkeypatch.setitem(data.Scenes.__init__.__kwdefaults__, "objects", 1)
-    uncompiled = property(lambda scenes: scenes._render, lambda scenes, compiled: None)
-    monkeypatch.setattr(data.Scenes, "_compiled", uncompiled, raising=False)
+    monkeypatch.setattr(data.Generator, "_compiled", _draw_uncompiled)
     yield
     disable_op_determinism()
+
+
+def _draw_uncompiled(generator, seed, *options):
+    return generator._draw(as_seed(seed), *options)
 
 
 _shipped = functools.cache(models.load)
@@ -88,11 +92,12 @@ class TinyRAFT(tiny.Tiny):
 def tiny_networks(workspace, monkeypatch):
     """For pages that train or export. The real networks and renderer have their own tests."""
     monkeypatch.setattr(models, "RAFT", TinyRAFT)
-    monkeypatch.setattr(_train, "_NETWORKS", dict.fromkeys(_train._NETWORKS, TinyRAFT))
+    presets = {name: each._replace(network=TinyRAFT) for name, each in models.PRESETS.items()}
+    monkeypatch.setattr(_train, "PRESETS", presets)
     monkeypatch.setitem(globals(), "_shipped", TinyRAFT)
-    monkeypatch.setattr(data.Scenes, "_render", _render_noise)
+    monkeypatch.setattr(data.Generator, "_compiled", _render_noise)
 
 
-def _render_noise(scenes, seed, atlas, batch_size):
+def _render_noise(scenes, seed, batch_size, *options):
     shapes = ([batch_size, *scenes.size, channels] for channels in (3, 3, 2, 2))
     return data.Rendered(*(tf.constant(np.abs(normal(*shape)).clip(0, 1)) for shape in shapes))
