@@ -48,3 +48,28 @@ def test_bad_arguments_are_named():
         viz.flow_to_image(np.zeros((2, 2, 2)), max_magnitude=0)
     with pytest.raises(ValueError, match=r"flow must have shape.*\(2, 4, 5\)"):
         viz.flow_to_image(np.zeros((2, 4, 5)))
+
+
+def test_a_scalar_field_follows_its_legend():
+    values = np.float32([[[-1, 0, 1, 2, 3, 9, np.nan]], [[1] * 7]])
+    pictures = viz.scalar_to_image(values, values != 9, centre=1).numpy()
+    legend = viz.scalar_legend(1, 5).numpy()[0]
+    np.testing.assert_allclose(pictures[0, 0], [*legend, (0, 0, 0), (0, 0, 0)], atol=1e-6)
+    np.testing.assert_array_equal(pictures[1], 1)
+    assert legend[0].argmax() == 2 and legend[-1].argmax() == 0
+    limited = viz.scalar_to_image([[-8, 1]], limit=2)[0]
+    np.testing.assert_allclose(limited, legend[[0, 3]], atol=1e-6)
+
+
+def test_arrows_run_from_each_known_cell_along_its_vector():
+    flow = np.zeros((2, 20, 40, 2), np.float32)
+    flow[0], flow[0, :, 20:], flow[1] = (0, 3), np.nan, (-1e8, 0)
+    draw = tf.function(viz.flow_to_arrows, autograph=False)
+    grey = np.full((2, 20, 40, 1), 0.5, np.float32)
+    down, left = draw(flow, image=grey, step=20, scale=2, colour=(1, 0, 0)).numpy()
+    rows, columns = np.nonzero(down[..., 0] > 0.75)
+    assert (rows.min(), rows.max()) == (10, 16) and set(columns) <= {9, 10, 11}
+    np.testing.assert_array_equal(down[:, 20:], 0.5)
+    assert left[10, :30, 0].min() > 0.75 and left[10, 33:, 0].max() == 0.5
+    fitted = viz.flow_to_arrows(np.full((40, 8, 2), (0, 0.01)), step=8).numpy()
+    assert fitted[4:, 4].max() < 0.5 and fitted[:2].min() == 1

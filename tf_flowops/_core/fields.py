@@ -1,6 +1,6 @@
 """Checks and small sums on flow fields and their masks, shared by the tools above the ops."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -17,13 +17,47 @@ BRIGHTEST = 2.0
 """Floats that should be in [0, 1] may overshoot this far. Beyond it they are 0..255 by mistake."""
 
 
-def as_flow(flow: TensorLike, name: str = "flow") -> tf.Tensor:
-    """`flow` as float32 [..., H, W, 2]."""
+def as_flow(flow: TensorLike, name: str = "flow", *, volumes: bool = False) -> tf.Tensor:
+    """`flow` as float32 [..., H, W, 2], or with `volumes` also [N, D, H, W, 3]."""
     flow = positions(name, flow)
     rank = flow.shape.rank
-    if rank is not None and (rank < 3 or flow.shape[-1] not in (2, None)):
-        raise ValueError(f"{name} must have shape [H, W, 2] or [N, H, W, 2], got {flow.shape}")
-    return flow
+    if rank is None or (rank >= 3 and flow.shape[-1] in (2, None)):
+        return flow
+    # Without its batch axis, a volume would look like images' flow with a third channel.
+    if volumes and rank == 5 and flow.shape[-1] == 3:
+        return flow
+    also = ", or for volumes [N, D, H, W, 3]" if volumes else ""
+    raise ValueError(f"{name} must have shape [H, W, 2] or [N, H, W, 2]{also}, got {flow.shape}")
+
+
+def axes_of(flow: tf.Tensor) -> int:
+    """3 for the flow of volumes, and otherwise 2."""
+    return 3 if flow.shape[-1] == 3 else 2
+
+
+def batched(function: Callable[..., tf.Tensor], *images: tf.Tensor, axes: int = 2) -> tf.Tensor:
+    """Calls a function of batches, on images that may lack the batch axis."""
+    rank = images[0].shape.rank
+    if rank == 3 and axes == 2:
+        return function(*(image[None] for image in images))[0]
+    if rank not in (axes + 2, None):
+        expected = "[H, W, C] or [N, H, W, C]" if axes == 2 else "[N, D, H, W, C] for a volume"
+        raise ValueError(f"expected shape {expected}, got {images[0].shape}")
+    return function(*images)
+
+
+def as_size(size: Sequence[Extent] | tf.Tensor) -> tuple[Extent, ...]:
+    extents = tf.unstack(size) if tf.is_tensor(size) else size
+    if (
+        isinstance(extents, int)
+        or len(extents) not in (2, 3)
+        or not all(tf.is_symbolic_tensor(e) or (e >= 1 and e == int(e)) for e in extents)
+    ):
+        raise ValueError(
+            "size must be (height, width) or for volumes (depth, height, width), whole and "
+            f"positive, got {size}"
+        )
+    return tuple(e if tf.is_symbolic_tensor(e) else int(e) for e in extents)
 
 
 def as_frames(frames: TensorLike, name: str) -> tf.Tensor:
@@ -43,17 +77,24 @@ def check_same_pixels(**tensors: tf.Tensor) -> None:
 
 
 def known_flow(
-    flow: TensorLike, valid: TensorLike | None = None, name: str = "flow"
+    flow: TensorLike, valid: TensorLike | None = None, name: str = "flow", *, volumes: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Flow with 0 at its unknown pixels, and the bool mask [..., H, W] of the known ones.
 
     A pixel is unknown where `valid` is 0, or where the flow is NaN, infinite or beyond 1e9.
     """
-    flow = as_flow(flow, name)
-    known = tf.reduce_all(tf.abs(flow) <= LARGEST_KNOWN, axis=-1)
+    flow = as_flow(flow, name, volumes=volumes)
+    return known_values(flow, valid, name)
+
+
+def known_values(
+    values: tf.Tensor, valid: TensorLike | None, name: str
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`known_flow` for float32 with any number of channels."""
+    known = tf.reduce_all(tf.abs(values) <= LARGEST_KNOWN, axis=-1)
     if valid is not None:
         given = valid = tf.convert_to_tensor(valid)
-        if valid.shape.rank == flow.shape.rank and valid.shape[-1] == 1:
+        if valid.shape.rank == values.shape.rank and valid.shape[-1] == 1:
             valid = valid[..., 0]
         if not valid.shape.is_compatible_with(known.shape):
             raise ValueError(
@@ -61,7 +102,7 @@ def known_flow(
                 f"got {given.shape}"
             )
         known = tf.logical_and(*_unbroadcast(known, tf.cast(valid, tf.float32) > 0))
-    return tf.where(known[..., None], flow, 0.0), known
+    return tf.where(known[..., None], values, 0.0), known
 
 
 def pixel_weights(known: tf.Tensor, valid: TensorLike | None) -> tf.Tensor:
@@ -82,11 +123,11 @@ def _unbroadcast(first: tf.Tensor, second: tf.Tensor) -> list[tf.Tensor]:
 
 
 def labelled_difference(
-    true: TensorLike, predicted: TensorLike, valid: TensorLike | None
+    true: TensorLike, predicted: TensorLike, valid: TensorLike | None, *, volumes: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """predicted - true and the true flow, both 0 at unknown pixels, and the known pixels' mask."""
-    true, known = known_flow(true, valid, "true")
-    predicted = as_flow(predicted, "predicted")
+    true, known = known_flow(true, valid, "true", volumes=volumes)
+    predicted = as_flow(predicted, "predicted", volumes=volumes)
     check_same_pixels(true=true, predicted=predicted)
     true, predicted = _unbroadcast(true, predicted)
     return tf.where(known[..., None], predicted - true, 0.0), true, known
@@ -109,11 +150,16 @@ def masked_mean(values: tf.Tensor, mask: tf.Tensor, axis: TensorLike | None = No
 
 def size_of(image: tf.Tensor) -> tuple[Extent, Extent]:
     """The height and width of [..., H, W, C]."""
-    height, width = (
-        tf.shape(image)[axis] if image.shape[axis] is None else image.shape[axis]
-        for axis in (-3, -2)
-    )
+    height, width = sides_of(image, 2)
     return height, width
+
+
+def sides_of(image: tf.Tensor, axes: int) -> tuple[Extent, ...]:
+    """The sizes of that many axes before the channels."""
+    return tuple(
+        tf.shape(image)[axis] if image.shape[axis] is None else image.shape[axis]
+        for axis in range(-1 - axes, -1)
+    )
 
 
 def as_xy(size: Sequence[Extent]) -> tf.Tensor:
@@ -121,11 +167,11 @@ def as_xy(size: Sequence[Extent]) -> tf.Tensor:
     return tf.cast(tf.stack(size[::-1]), tf.float32)
 
 
-def pixel_grid(height: Extent, width: Extent) -> tf.Tensor:
-    """The (x, y) position of every pixel, as float32 [H, W, 2]."""
+def pixel_grid(*size: Extent) -> tf.Tensor:
+    """The (x, y) position of every pixel, as float32 [H, W, 2], or (x, y, z) as [D, H, W, 3]."""
     # Cast first: beside a GPU, TensorFlow does int32 arithmetic on the host.
-    steps = (tf.cast(tf.range(extent), tf.float32) for extent in (width, height))
-    return tf.stack(tf.meshgrid(*steps), axis=-1)
+    steps = (tf.cast(tf.range(extent), tf.float32) for extent in size)
+    return tf.stack(tf.meshgrid(*steps, indexing="ij")[::-1], axis=-1)
 
 
 def luminance(image: tf.Tensor) -> tf.Tensor:
