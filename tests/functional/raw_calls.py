@@ -169,6 +169,15 @@ def warp(dice, flags):
     return {"image": image, "positions": [image[0], *points, len(image) - 2]}, {}
 
 
+def worlds(dice, _):
+    side = 2 ** dice.randint(1, 4)
+    shapes = {"atlas": [dice.size(3), 4 * side**2 // 3], "seeds": [dice.size(2)]}
+    options = {
+        name: dice.choice(ODD_FLOATS) if dice.slips() else 1 for name in ("motion", "effects")
+    }
+    return shapes | {"times": [dice.size(3)]}, options | {"size": dice.pair(1, 12)}
+
+
 RECIPES = {
     "ConvexUpsample": convex_upsample,
     "Correlation": correlation,
@@ -178,6 +187,7 @@ RECIPES = {
     "ForwardWarp": forward_warp,
     "PrroiPool": prroi_pool,
     "Pyramid": pyramid,
+    "RenderWorlds": worlds,
     "Softsplat": softsplat,
     "SparseConv2D": sparse_conv,
     "SparseKernelToDense": sparse_kernel,

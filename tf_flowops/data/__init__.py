@@ -5,8 +5,10 @@ A data set yields `((first, second), flow, valid)`, or `((first, second),)` when
 
 from tf_flowops.data import layouts
 from tf_flowops.data._augment import Augmentation, augment
+from tf_flowops.data._generated.eddies import Eddies
 from tf_flowops.data._generated.scenes import Rendered, Scenes, generated
 from tf_flowops.data._generated.textures import texture_bank
+from tf_flowops.data._generated.worlds import Clips, Worlds
 from tf_flowops.data._generator import Generator
 from tf_flowops.data._mix import mix
 from tf_flowops.data._pairs import Pair
@@ -30,10 +32,13 @@ from tf_flowops.data._folders import clips as clips
 
 __all__ = [
     "Augmentation",
+    "Clips",
+    "Eddies",
     "Generator",
     "Pair",
     "Rendered",
     "Scenes",
+    "Worlds",
     "augment",
     "file_list",
     "flying_chairs",

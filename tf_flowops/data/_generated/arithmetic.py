@@ -1,9 +1,19 @@
 """Small sums that all steps of rendering use."""
 
+import math
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
+
+from tf_flowops._core.fields import pixel_grid
+
+
+def centred_grid(size: Any) -> list[tf.Tensor]:
+    """The pixels' x and y [H, W], measured from the centre in half-diagonals."""
+    centre = (np.array(size[::-1], np.float32) - 1) / 2
+    return tf.unstack((pixel_grid(*size) - centre) / (math.hypot(*size) / 2), axis=-1)
 
 
 def once(values: Any) -> Any:
@@ -27,3 +37,9 @@ def turn(x: tf.Tensor, y: tf.Tensor, angle: tf.Tensor) -> tuple[tf.Tensor, tf.Te
 def mix(share: tf.Tensor, chosen: tf.Tensor | float, otherwise: tf.Tensor | float) -> tf.Tensor:
     """`chosen` where `share` is 1, `otherwise` where it is 0, and a blend between."""
     return share * chosen + (1 - share) * otherwise
+
+
+def strengths(motion: float, effects: float) -> tuple[float, float]:
+    if not (0 <= motion <= 2 and 0 <= effects <= 2):
+        raise ValueError(f"motion and effects must be from 0 to 2, got {motion} and {effects}")
+    return motion, effects

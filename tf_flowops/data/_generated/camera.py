@@ -1,15 +1,18 @@
-"""What a real camera adds to frames [N, 2, H, W, 3]: blur, veils, changing light and noise."""
+"""What a real camera adds to frames [N, T, H, W, 3]: blur, veils, changing light and noise."""
+
+import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tf_flowops._core.fields import length, pixel_grid, size_of
-from tf_flowops.data._generated.arithmetic import mix, once
+from tf_flowops.data._generated.arithmetic import centred_grid, mix, once
 from tf_flowops.data._generated.layout import SCENE
 from tf_flowops.data._random import ALGORITHM, Draws
 from tf_flowops.functional import sample
 
-_EACH_FRAME = (2, 1, 1, 1)
+_DRAWS = 80
 _TAPS = 8
 _PARTS = 3  # A first pass draws one part of a streak, and a second repeats it.
 # With fewer taps than one in two pixels, a streak would fall apart into copies.
@@ -40,7 +43,27 @@ def _times(count: int) -> np.ndarray:
     return ((np.arange(count, dtype=np.float32) + 0.5) / count - 0.5)[:, None, None, None]
 
 
-def veil(draws: Draws, frames: tf.Tensor, x: tf.Tensor, y: tf.Tensor, effects: float) -> tf.Tensor:
+def record(
+    seed: tf.Tensor, frames: tf.Tensor, times: tf.Tensor, effects: float, blank: Any = 0.0
+) -> tf.Tensor:
+    """What a sensor stores of frames at `times` [T]. Scenes that are `blank` get a plain colour."""
+    scene_seed, noise_seed = tf.unstack(tf.random.split(seed, alg=ALGORITHM))
+    draws = Draws(scene_seed, frames.shape[0], _DRAWS)
+    x, y = centred_grid(size_of(frames))
+    angle = math.pi / 2 * times[:, None, None, None]
+
+    def changing(channels: int = 1) -> tf.Tensor:
+        """As `spread`, and smooth in time. Times 0 and 1 get independent numbers."""
+        start, end = (draws.spread((1, 1, 1, channels)) for _ in range(2))
+        return once(start * tf.cos(angle) + end * tf.sin(angle))
+
+    frames = _veiled(draws, frames, x, y, changing, effects)
+    return _exposed(draws, frames, x, y, changing, blank, effects, noise_seed)
+
+
+def _veiled(
+    draws: Draws, frames: tf.Tensor, x: tf.Tensor, y: tf.Tensor, changing: Any, effects: float
+) -> tf.Tensor:
     """Lays another scene over some, still or moving: sharp as a reflection, or soft as fog."""
     other = tf.reduce_mean(tf.roll(frames, 1, axis=0)[:, :, ::-1, ::-1], -1, keepdims=True)
     other = mix(draws.chance(0.5, SCENE), other[:, :1], other)
@@ -52,17 +75,22 @@ def veil(draws: Draws, frames: tf.Tensor, x: tf.Tensor, y: tf.Tensor, effects: f
     other = mix(foggy, tf.reshape(fog, other.shape), other) + draws.uniform(0.0, 0.25, SCENE)
 
     phase = sum(draws.uniform(-5.0, 5.0, SCENE) * axis[..., None] for axis in (x, y))
-    patch = tf.clip_by_value(0.6 + tf.sin(phase + draws.angle(SCENE)), 0.0, 1.0)
-    thickest = effects * draws.chance(0.27, SCENE) * draws.uniform(0.03, 0.45, SCENE)
-    return mix(thickest * (0.5 + 0.5 * foggy) * patch, other, frames)
+    # Smoke comes and goes. It teaches that what has no match need not have left the frame.
+    smoky = draws.chance(0.06 * effects, SCENE)
+    phase = mix(smoky, phase / 2 + 1.5 * changing(), phase) + draws.angle(SCENE)
+    patch = tf.clip_by_value(0.6 + tf.sin(phase), 0.0, 1.0)
+    haze = effects * draws.chance(0.25, SCENE) * draws.uniform(0.03, 0.45, SCENE)
+    smoke = tf.clip_by_value(0.65 + 0.4 * changing(), 0.0, 1.0)
+    return mix(mix(smoky, smoke, haze * (0.5 + 0.5 * foggy)) * patch, other, frames)
 
 
-def expose(
+def _exposed(
     draws: Draws,
     frames: tf.Tensor,
     x: tf.Tensor,
     y: tf.Tensor,
-    blank: tf.Tensor,
+    changing: Any,
+    blank: Any,
     effects: float,
     seed: tf.Tensor,
 ) -> tf.Tensor:
@@ -72,17 +100,15 @@ def expose(
         return effects * draws.chance(probability, SCENE) * draws.uniform(0.0, most, SCENE)
 
     def patches() -> tf.Tensor:
-        """Smooth, from -1 to 1, and a little different in the two frames."""
+        """Smooth, from -1 to 1, and a little different in each frame."""
         across, down = (
-            3 * draws.spread(SCENE) * axis[..., None]
-            + draws.angle(SCENE)
-            + 0.3 * draws.spread(_EACH_FRAME)
+            3 * draws.spread(SCENE) * axis[..., None] + draws.angle(SCENE) + 0.3 * changing()
             for axis in (x, y)
         )
         return tf.sin(across + tf.sin(down)) * tf.cos(down)
 
     frames = mix(strength(0.15, 0.35) * (1 + patches()), draws.uniform(0.3, 0.9, SCENE), frames)
-    flicker = draws.spread(_EACH_FRAME) + 0.3 * draws.spread((2, 1, 1, 3))
+    flicker = changing() + 0.3 * changing(3)
     frames *= tf.exp(strength(0.35, 0.08) * flicker + strength(0.3, 0.4) * patches())
     gain = once(tf.exp(0.17 * draws.spread(SCENE) - 0.08))
     frames = tf.clip_by_value(gain * frames, 1e-4, 1.0) ** once(draws.log_uniform(0.75, 1.5, SCENE))

@@ -12,7 +12,7 @@ from tf_flowops.data._random import Draws
 SCENE = (1, 1, 1, 1)
 """The shape to draw for a property of a whole scene."""
 # Where fluid and blank scenes lie among the free ones, and their shares.
-_RARE_KINDS = ((0.3, 0.06), (0.5, 0.015))
+_RARE_KINDS = ((0.3, 0.06), (0.5, 0.03))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tf_flowops.data._generated.arithmetic import mix, once, turn
 from tf_flowops.data._generated.layout import SCENE, Layout
+from tf_flowops.data._generated.textures import levelled
 from tf_flowops.data._random import Draws
 from tf_flowops.functional import sample
 
@@ -15,14 +16,12 @@ _AXES = np.array([[1, 1, 1], [0.7, -0.7, 0], [-0.4, -0.4, 0.8]], np.float32)
 
 
 def as_atlas(tiles: np.ndarray) -> tf.Tensor:
-    """RGB tiles as one tall image [1, T·S, S, 3], each with a mean of 0 and a like contrast."""
+    """RGB tiles as one tall image [1, T·S, S, 3]."""
     # Rendering is bound by memory, and 11 bits are plenty for a texture.
     atlas = np.empty(tiles.shape, np.float16)
 
     def convert(tile: np.ndarray, painted: np.ndarray) -> None:
-        planes = np.linalg.inv(_AXES).T @ tile.reshape(-1, 3).T
-        planes -= planes.mean(axis=1, keepdims=True)
-        painted[:] = (planes * (0.2 / (planes[0].std() + 0.05))).T.reshape(tile.shape)
+        painted[:] = (levelled(tile).reshape(-1, 3) @ np.linalg.inv(_AXES)).reshape(tile.shape)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(convert, tiles, atlas))

@@ -7,13 +7,13 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops._core.arguments import Spatial, TensorLike, integer
-from tf_flowops._core.fields import as_frames, length, pixel_grid
+from tf_flowops._core.fields import length
 from tf_flowops.data._generated import camera, shapes
-from tf_flowops.data._generated.arithmetic import mix, once
+from tf_flowops.data._generated.arithmetic import centred_grid, mix, once, strengths
 from tf_flowops.data._generated.layout import SCENE, Layout, draw_layout
 from tf_flowops.data._generated.motion import Motion, draw_motion
 from tf_flowops.data._generated.paint import as_atlas, paint, to_rgb
-from tf_flowops.data._generated.textures import texture_bank
+from tf_flowops.data._generated.textures import as_tiles
 from tf_flowops.data._generator import Generator
 from tf_flowops.data._random import ALGORITHM, Draws
 
@@ -61,13 +61,8 @@ class Scenes(Generator):
     ) -> None:
         super().__init__(size)
         self.objects = integer("objects", objects, 1, 64)
-        if not (0 <= motion <= 2 and 0 <= effects <= 2):
-            raise ValueError(f"motion and effects must be from 0 to 2, got {motion} and {effects}")
-        tiles = texture_bank() if textures is None else as_frames(textures, "textures").numpy()
-        if tiles.ndim != 4 or tiles.shape[2:] != (tiles.shape[1], 3) or tiles[..., 1:, :].size == 0:
-            raise ValueError(f"textures must have shape [T, S, S, 3], got {tiles.shape}")
-        self.motion, self.effects = motion, effects
-        self._atlas = as_atlas(tiles)
+        self.motion, self.effects = strengths(motion, effects)
+        self._atlas = as_atlas(as_tiles(textures))
         self._unit = math.hypot(*self.size) / 2
 
     def render(self, seed: TensorLike, batch_size: int = 1) -> Rendered:
@@ -79,10 +74,10 @@ class Scenes(Generator):
         return self._compiled(seed, integer("batch_size", batch_size, 1, most))
 
     def _draw(self, seed: tf.Tensor, batch_size: int) -> Rendered:  # type: ignore[override]
-        scene_seed, noise_seed = tf.unstack(tf.random.split(seed, alg=ALGORITHM))
+        scene_seed, camera_seed = tf.unstack(tf.random.split(seed, alg=ALGORITHM))
         draws = Draws(scene_seed, batch_size, _DRAWS_PER_LAYER * (self.objects + 2))
         half_size = (np.array(self.size[::-1], np.float32) - 1) / 2
-        x, y = tf.unstack((pixel_grid(*self.size) - half_size) / self._unit, axis=-1)
+        x, y = centred_grid(self.size)
         layout = draw_layout(draws, self.objects, *(half_size / self._unit).tolist())
         motion = draw_motion(draws, layout, self.motion)
 
@@ -104,8 +99,7 @@ class Scenes(Generator):
         softness = tf.minimum(shutter * speed, camera.LONGEST_STREAK) / 2 + defocus
         frames = self._stack(draws, layout, colours, distance, softness)
         frames = camera.blur(frames, shutter * flows, _in_front(defocus, front))
-        frames = camera.veil(draws, frames, x, y, self.effects)
-        frames = camera.expose(draws, frames, x, y, layout.blank, self.effects, noise_seed)
+        frames = camera.record(camera_seed, frames, tf.range(2.0), self.effects, layout.blank)
         return Rendered(frames[:, 0], frames[:, 1], flows[:, 0], flows[:, 1])
 
     def _flows(self, motion: Motion, front: tf.Tensor, x: tf.Tensor, y: tf.Tensor) -> tf.Tensor:

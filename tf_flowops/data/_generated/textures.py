@@ -7,6 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import io
+from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import as_frames
 from tf_flowops._core.files import PathLike
 from tf_flowops.data._folders import image_files
 from tf_flowops.extras import import_tool
@@ -33,7 +35,7 @@ _MOST_TILES = 256
 def texture_bank(
     photographs: bool | PathLike = True, *, count: int = 64, size: int = 512, seed: int = 0
 ) -> np.ndarray:
-    """`count` RGB tiles [count, size, size, 3] for `Scenes` to paint with.
+    """`count` RGB tiles [count, size, size, 3] for a generator to paint with.
 
     They are fractal noise, regular patterns, dead leaves, particles, photographs, and collages.
     `photographs` is a folder of your own, True for those that scikit-image ships under CC0 or in
@@ -58,6 +60,22 @@ def texture_bank(
     for tile in collages:
         tile[:] = _dead_leaves(rng, size, list(fills))
     return tiles.clip(0, 1, out=tiles)
+
+
+def as_tiles(textures: TensorLike | None) -> np.ndarray:
+    """A generator's argument, as float32."""
+    tiles = texture_bank() if textures is None else as_frames(textures, "textures").numpy()
+    if tiles.ndim != 4 or tiles.shape[2:] != (tiles.shape[1], 3) or tiles[..., 1:, :].size == 0:
+        raise ValueError(f"textures must have shape [T, S, S, 3], got {tiles.shape}")
+    return tiles
+
+
+def levelled(tile: np.ndarray) -> np.ndarray:
+    """A tile with a mean of 0, and a contrast like that of any other."""
+    pixels = tile.reshape(-1, 3)
+    centred = pixels - np.full(len(pixels), 1 / len(pixels), np.float32) @ pixels
+    brightness = centred @ np.full(3, 1 / 3, np.float32)
+    return (centred * (0.2 / (brightness.std() + 0.05))).reshape(tile.shape)
 
 
 def _photographs(
