@@ -104,3 +104,12 @@ def op_determinism():
     yield
     if not was_on:
         config.disable_op_determinism()
+
+
+@pytest.fixture
+def channels_first():
+    import keras
+
+    keras.config.set_image_data_format("channels_first")
+    yield
+    keras.config.set_image_data_format("channels_last")

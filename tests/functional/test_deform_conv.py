@@ -102,6 +102,8 @@ class TestDeformConv(OpSuite):
         assert model.output_shape == (None, 5, 7, 5)
         assert_close(model(inputs), tf.nn.relu(self.expected(self.examples[0])[1][0]))
 
+    test_layer_follows_the_data_format_of_keras = None  # it has weights, and a test of its own
+
     def test_layer_casts_only_features(self, device):
         model, inputs = self.model(self.examples[0], dtype="mixed_bfloat16")
         assert model.outputs[0].dtype == model(inputs).dtype.name == "bfloat16"

@@ -102,6 +102,7 @@ class TestSparseConv(OpSuite):
     )
     # The layer owns its weights, so it has tests of its own.
     test_layer_saves_and_reloads = test_layer_casts_only_features = None
+    test_layer_follows_the_data_format_of_keras = None
 
 
 @with_and_without_xla

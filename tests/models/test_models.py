@@ -90,7 +90,7 @@ def test_mixed_precision_keeps_flow_in_float32(name):
 
 
 @pytest.mark.parametrize("name", MAKERS)
-def test_keras_file_restores_the_model(name, tmp_path):
+def test_keras_file_restores_the_model(name, tmp_path, channels_first):
     shared(name).save(tmp_path / "model.keras")
     loaded = models.load(tmp_path / "model.keras")
     assert loaded.get_config() == shared(name).get_config()

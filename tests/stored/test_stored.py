@@ -24,7 +24,7 @@ def test_the_recorded_model_holds_every_layer():
 
 
 @each_version
-def test_a_keras_file_opens(device, folder):
+def test_a_keras_file_opens_whatever_the_data_format_of_keras(device, channels_first, folder):
     outputs = keras.saving.load_model(folder / "layers.keras")(example_inputs())
     assert_all_close(outputs, list(np.load(folder / "outputs.npz").values()))
 

@@ -257,6 +257,18 @@ class OpSuite:
         assert model.layers[-1].compute_output_shape(shapes) == tuple(want.shape)
         assert_close(model(example.inputs), want)
 
+    def test_layer_follows_the_data_format_of_keras(self, channels_first):
+        example = self.examples[0]
+        planar = Case([np.moveaxis(array, -1, 1) for array in example.inputs], example.options)
+        want = self.expected(example)[1][0].numpy()
+        channels = range(-getattr(self.layer, "channel_axes", 1), 0)
+        want = np.moveaxis(want, channels, range(1, 1 + len(channels)))
+        model = self.model(planar)
+        keras.config.set_image_data_format("channels_last")
+        model = keras.Model.from_config(model.get_config())  # the format is saved with it
+        assert model.output_shape[1:] == want.shape[1:]
+        assert_close(model(planar.inputs), want)
+
     def test_layer_casts_only_features(self, device):
         example = self.examples[0]
         model = self.model(example, dtype="mixed_bfloat16")

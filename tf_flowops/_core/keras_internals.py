@@ -1,6 +1,7 @@
 """All that this package needs from Keras and its public API does not offer."""
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,16 @@ def measure_last_output_only(model: keras.Model) -> None:
     compiled = model._compile_metrics
     if compiled is not None and not compiled.built and compiled.output_names:
         compiled.output_names = compiled.output_names[-1:]
+
+
+def is_called_by_tf_keras(inputs: Any) -> bool:
+    """Whether Keras 2 is running one of its layers, or has made one of these symbolic inputs."""
+    engine = sys.modules.get("tf_keras.src.engine")
+    if engine is None:
+        return False
+    return engine.base_layer_utils.call_context().in_call or any(
+        isinstance(tensor, engine.keras_tensor.KerasTensor) for tensor in tf.nest.flatten(inputs)
+    )
 
 
 def extend_every_model(extension: Callable[..., Any]) -> None:

@@ -11,10 +11,13 @@ TRAINING_SIZE = (192, 288)
 LEVEL_CHANNELS = (16, 24, 32, 32)  # at 1/2 to 1/16 of that size
 SMOOTHNESS = 0.05
 EDGE_SHARPNESS = 10.0
+LAST = "channels_last"  # whatever Keras's own setting is
 
 
 def convolve(channels: int, stride: int = 1) -> keras.Layer:
-    return keras.layers.Conv2D(channels, 3, stride, "same", activation=lambda x: leaky_relu(x, 0.2))
+    return keras.layers.Conv2D(
+        channels, 3, stride, "same", LAST, activation=lambda x: leaky_relu(x, 0.2)
+    )
 
 
 def small_pwc_net() -> keras.Model:
@@ -28,17 +31,19 @@ def small_pwc_net() -> keras.Model:
     flows: list[keras.KerasTensor] = []
     for first, second in reversed(pyramid[1:]):
         prior = (
-            [2 * keras.layers.UpSampling2D(interpolation="bilinear")(flows[-1])] if flows else []
+            [2 * keras.layers.UpSampling2D(2, LAST, interpolation="bilinear")(flows[-1])]
+            if flows
+            else []
         )
         if prior:
-            second = layers.BackwardWarp()([second, *prior])
+            second = layers.BackwardWarp(data_format=LAST)([second, *prior])
         unit = keras.layers.LayerNormalization()
         hidden = keras.layers.concatenate(
-            [layers.Correlation(3)([unit(first), unit(second)]), first, *prior]
+            [layers.Correlation(3, data_format=LAST)([unit(first), unit(second)]), first, *prior]
         )
         for channels in (32, 24):
             hidden = convolve(channels)(hidden)
-        change = keras.layers.Conv2D(2, 3, padding="same", kernel_initializer="zeros")(hidden)
+        change = keras.layers.Conv2D(2, 3, 1, "same", LAST, kernel_initializer="zeros")(hidden)
         flows.append(keras.layers.Identity(name=f"width_{first.shape[2]}")(sum(prior, change)))
     return keras.Model(frames, flows)
 

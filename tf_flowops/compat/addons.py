@@ -77,6 +77,7 @@ class CorrelationCost(OpLayer):
 
     function = _correlation_cost
     input_names = feature_names = ("input_a", "input_b")
+    channel_axes = 0  # the function itself follows `data_format`
 
     def __init__(
         self,
@@ -94,6 +95,10 @@ class CorrelationCost(OpLayer):
             "stride_1": stride_1,
             "stride_2": stride_2,
             "pad": pad,
-            "data_format": choice("data_format", data_format, ("channels_last", "channels_first")),
+            "data_format": data_format,
         }
-        super().__init__(options, **kwargs)
+        choice("data_format", data_format, ("channels_last", "channels_first"))
+        super().__init__(options, data_format=data_format, **kwargs)
+
+    def prepared(self, name: str, tensor: tf.Tensor) -> tf.Tensor:
+        return self.cast_features(tensor)

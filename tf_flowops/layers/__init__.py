@@ -1,4 +1,7 @@
-"""Keras layers. Each takes its function's options in the constructor, and its tensors as a list."""
+"""Keras layers. Each takes its function's options in the constructor, and its tensors as a list.
+
+Each also takes `data_format`, which is by default Keras's `image_data_format`.
+"""
 
 from tf_flowops.layers._convex_upsample import ConvexUpsample
 from tf_flowops.layers._correlation import Correlation, SpatialCorrelation

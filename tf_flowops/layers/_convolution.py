@@ -3,9 +3,11 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from tf_flowops._core.arguments import Spatial, choice, integer, pair
-from tf_flowops.layers._base import FlowLayer
+from tf_flowops._core.keras_internals import is_called_by_tf_keras
+from tf_flowops.layers._base import ImageLayer
 
 _SERIALIZERS = {
     "activation": keras.activations,
@@ -30,7 +32,7 @@ _PLAIN_OPTIONS = (
 CONV_ARGUMENTS = (*_PLAIN_OPTIONS, *_SERIALIZERS)
 
 
-class ConvLayer(FlowLayer):
+class ConvLayer(ImageLayer):
     """Checks and saves those arguments. A subclass makes the kernel."""
 
     def __init__(
@@ -53,16 +55,13 @@ class ConvLayer(FlowLayer):
         bias_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__({}, activity_regularizer=activity_regularizer, **kwargs)
+        super().__init__(
+            {}, data_format=data_format, activity_regularizer=activity_regularizer, **kwargs
+        )
         self.filters = integer("filters", filters)
         self.kernel_size = pair("kernel_size", kernel_size)
         self.strides = pair("strides", strides)
         self.padding = choice("padding", str(padding).lower(), ("valid", "same"))
-        self.data_format = choice(
-            "data_format",
-            data_format or keras.config.image_data_format(),
-            ("channels_last", "channels_first"),
-        )
         self.dilation_rate = pair("dilation_rate", dilation_rate)
         self.groups = integer("groups", groups)
         self.activation = keras.activations.get(activation)
@@ -75,6 +74,16 @@ class ConvLayer(FlowLayer):
         self.bias_constraint = keras.constraints.get(bias_constraint)
         if self.filters % self.groups:
             raise ValueError(f"groups must divide the {filters} filters, got {groups}")
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        if self.trainable and is_called_by_tf_keras([arguments, options]):
+            raise TypeError(
+                f"{type(self).__name__} is a Keras 3 layer, whose weights a tf_keras model would "
+                "never train. Make the weights in a tf_keras layer, and pass them to the function "
+                "tf_flowops.deform_conv2d or tf_flowops.sparse_conv2d, which work there"
+            )
+        return super().__call__(*arguments, **options)
 
     def get_config(self) -> dict[str, Any]:
         plain = {name: getattr(self, name) for name in _PLAIN_OPTIONS}

@@ -39,10 +39,14 @@ class Correlation(OpLayer):
 
 @register
 class SpatialCorrelation(OpLayer):
-    """`tf_flowops.spatial_correlation` on `[first, second]`."""
+    """`tf_flowops.spatial_correlation` on `[first, second]`.
+
+    With channels first, the result is [N, Ph, Pw, Ho, Wo].
+    """
 
     function = functional.spatial_correlation
     input_names = feature_names = ("first", "second")
+    channel_axes = 2
 
     def __init__(
         self,

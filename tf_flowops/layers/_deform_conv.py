@@ -29,10 +29,7 @@ class DeformConv2D(ConvLayer):
         self._add_bias()
 
     def call(self, inputs: Any) -> tf.Tensor:
-        planar = self.data_format == "channels_first"
-        image, offsets, *mask = (
-            tf.transpose(tensor, [0, 2, 3, 1]) if planar else tensor for tensor in _checked(inputs)
-        )
+        image, offsets, *mask = map(self.channels_last, _checked(inputs))
         output = deform_conv2d(
             self.cast_features(image),
             offsets,
@@ -44,8 +41,7 @@ class DeformConv2D(ConvLayer):
             dilations=self.dilation_rate,
             groups=self.groups,
         )
-        output = self.activation(tf.cast(output, self.compute_dtype))
-        return tf.transpose(output, [0, 3, 1, 2]) if planar else output
+        return self.in_data_format(self.activation(tf.cast(output, self.compute_dtype)))
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         shape = list(_checked(input_shape)[1])

@@ -16,6 +16,7 @@ class CorrelationPyramid(OpLayer):
 
     function = build_pyramid
     input_names = feature_names = ("first", "second")
+    channel_axes = 0
 
     def __init__(self, levels: int = 4, *, pool: Spatial = 2, **kwargs: Any) -> None:
         super().__init__({"levels": levels, "pool": pool}, **kwargs)
@@ -31,7 +32,8 @@ class CorrelationLookup(OpLayer):
     def call(self, inputs: Any) -> tf.Tensor:
         match inputs:
             case [[first, second, layout], coords]:
-                return look_up([first, second, layout], coords, **self.options)
+                coords = self.channels_last(coords)
+                return self.in_data_format(look_up([first, second, layout], coords, **self.options))
         raise ValueError(
             "CorrelationLookup takes the list [pyramid, coords], where pyramid is the list that "
             "the CorrelationPyramid layer returned"

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._core.arguments import Spatial, pair
-from tf_flowops._core.fields import Extent, as_flow, size_of
+from tf_flowops._core.arguments import Spatial, integer
+from tf_flowops._core.fields import Extent, as_flow, as_size, axes_of, sides_of
 from tf_flowops._core.registry import register
 from tf_flowops.geometry import resize_flow
 from tf_flowops.layers._base import OpLayer
@@ -17,7 +17,8 @@ from tf_flowops.layers._base import OpLayer
 class ResizeFlow(OpLayer):
     """`geometry.resize_flow`, to a fixed `size` or by a `scale`. The result is float32.
 
-    Either is one number or a (vertical, horizontal) pair. A scaled size is rounded.
+    Either is one number or a (vertical, horizontal) pair, and for volumes one number or three, with
+    the depth first. A scaled size is rounded.
     """
 
     input_names = ("flow",)
@@ -32,17 +33,20 @@ class ResizeFlow(OpLayer):
     ) -> None:
         if (size is None) == (scale is None):
             raise ValueError(f"give either size or scale, got size={size} and scale={scale}")
-        if scale is not None and (np.shape(scale) not in ((), (2,)) or not np.min(scale) > 0):
-            raise ValueError(f"scale must be one positive number or two, got {scale}")
-        size = None if size is None else pair("size", size)
+        if scale is not None and (np.shape(scale) not in ((), (2,), (3,)) or not np.min(scale) > 0):
+            raise ValueError(f"scale must be one, two or three positive numbers, got {scale}")
+        if size is not None:
+            size = as_size(size) if np.ndim(size) else integer("size", size)
         super().__init__({"size": size, "scale": scale}, **kwargs)
 
     @staticmethod
     def function(flow: tf.Tensor, size: Any, scale: Any) -> tf.Tensor:
+        flow = as_flow(flow, volumes=True)
+        given = scale if size is None else size
+        each = np.asarray(given).tolist() if np.ndim(given) else [given] * axes_of(flow)
         if size is None:
-            scales = np.broadcast_to(scale, 2).tolist()
-            size = list(map(_scaled, size_of(as_flow(flow)), scales))
-        return resize_flow(flow, size)
+            each = list(map(_scaled, sides_of(flow, len(each)), each))
+        return resize_flow(flow, each)
 
 
 def _scaled(extent: Extent, scale: float) -> Extent:

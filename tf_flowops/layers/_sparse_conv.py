@@ -185,9 +185,7 @@ class SparseConv2D(ConvLayer):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         image = floats("inputs", self.cast_features(inputs))
         convolve = self._convolve_sparse if self._is_sparse() else self._convolve_dense
-        if self.data_format == "channels_last":
-            return convolve(image)
-        return tf.transpose(convolve(tf.transpose(image, [0, 2, 3, 1])), [0, 3, 1, 2])
+        return self.in_data_format(convolve(self.channels_last(image)))
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         window = self.kernel_size, self.strides, self.padding, self.data_format, self.dilation_rate

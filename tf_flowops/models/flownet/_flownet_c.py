@@ -46,7 +46,9 @@ class FlowNetC(CoarseToFine):
             hidden_layer(64, 128, 5, strides=2, dtype=dtype),
         )
         self.late_stem = hidden_layer(128, 256, 5, strides=2, dtype=dtype)
-        self.correlation = layers.Correlation(20, displacement_stride=2, dtype=dtype)
+        self.correlation = layers.Correlation(
+            20, displacement_stride=2, dtype=dtype, data_format="channels_last"
+        )
         self.bypass = hidden_layer(256, 32, 1, dtype=dtype)
         self.fusion = hidden_layer(21 * 21 + 32, 256, dtype=dtype)
         self.encoder = [

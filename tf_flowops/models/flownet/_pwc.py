@@ -60,8 +60,10 @@ class PWCNet(CoarseToFine):
             )
             for channels, filters in itertools.pairwise(_PYRAMID_CHANNELS)
         ]
-        self.feature_warp = layers.BackwardWarp(dtype=dtype)
-        self.correlation = layers.Correlation(_DISPLACEMENT, dtype=dtype)
+        self.feature_warp = layers.BackwardWarp(dtype=dtype, data_format="channels_last")
+        self.correlation = layers.Correlation(
+            _DISPLACEMENT, dtype=dtype, data_format="channels_last"
+        )
         costs = (2 * _DISPLACEMENT + 1) ** 2
         inputs = [costs] + [costs + _PYRAMID_CHANNELS[level] + 4 for level in LEVELS[1:]]
         self.decoders = [DenseDecoder(channels, dtype) for channels in inputs]

@@ -46,8 +46,12 @@ class RAFT(PaddedModel):
 
         self.feature_encoder = Encoder(width, small, "instance", dtype)
         self.context_encoder = Encoder(hidden + context, small, None if small else "batch", dtype)
-        self.correlation_pyramid = layers.CorrelationPyramid(_LEVELS, dtype=dtype)
-        self.correlation_lookup = layers.CorrelationLookup(self.radius, dtype=dtype)
+        self.correlation_pyramid = layers.CorrelationPyramid(
+            _LEVELS, dtype=dtype, data_format="channels_last"
+        )
+        self.correlation_lookup = layers.CorrelationLookup(
+            self.radius, dtype=dtype, data_format="channels_last"
+        )
         self.cost_encoder = MotionEncoder(_LEVELS * (2 * self.radius + 1) ** 2, small, dtype)
         self.grus = [
             ConvolutionalGRU(hidden, context, self.cost_encoder.channels, window, dtype)
@@ -56,7 +60,9 @@ class RAFT(PaddedModel):
         self.flow_head = flow_head(hidden, width, dtype)
         if self.convex:
             self.convex_mask = mask_head(hidden, width, _FACTOR, dtype)
-            self.convex_upsample = layers.ConvexUpsample(_FACTOR, dtype=dtype)
+            self.convex_upsample = layers.ConvexUpsample(
+                _FACTOR, dtype=dtype, data_format="channels_last"
+            )
         self.build(FRAMES_SHAPE)
 
     def get_config(self) -> dict[str, Any]:
