@@ -1,5 +1,8 @@
 """Opens video files with PyAV, and notices what FFmpeg passes over in silence."""
 
+import re
+import struct
+import threading
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -8,6 +11,7 @@ from typing import Any
 
 from tf_flowops._core.files import MAX_PIXELS, FileFormatError
 from tf_flowops.extras import import_tool
+from tf_flowops.io._clock import without_jumps
 
 # FFmpeg would also render text, take an image for a video, and follow a playlist to other places.
 _VIDEO_FORMATS = (
@@ -16,6 +20,7 @@ _VIDEO_FORMATS = (
 )
 _MOST_BYTES_BETWEEN_BLOCKS = 256
 _ROUNDING = Fraction(1, 20)  # seconds by which a stated duration may be off
+_LOG_LOCK = threading.Lock()
 
 
 def pyav() -> ModuleType:
@@ -44,6 +49,51 @@ def origin(container: Any) -> Fraction:
     return Fraction(container.start_time or 0, 10**6)
 
 
+def frame_rate(stream: Any) -> Fraction:
+    """The average number of frames a second, or FFmpeg's guess where the header cannot know it."""
+    average, guess, kind = stream.average_rate, stream.guessed_rate, stream.container.format
+    if kind.flags & pyav().format.Flags.no_timestamps.value or not average:
+        return Fraction(guess or 25)
+    # MP4 counts its frames. DV and AVI may state the rate of their clock.
+    is_too_high = guess and average > 1.5 * guess and not kind.name.startswith("mov")
+    return Fraction(guess if is_too_high else average)
+
+
+def span(stream: Any) -> tuple[Fraction, Fraction]:
+    """The seconds at which the header says that a stream begins and ends. The end may be 0."""
+    container = stream.container
+    zero = origin(container)
+    begins = (
+        Fraction(0) if stream.start_time is None else stream.start_time * stream.time_base - zero
+    )
+    if stream.duration:
+        return begins, begins + stream.duration * stream.time_base
+    whole = Fraction(container.duration or 0, 10**6)
+    counts_from_0 = container.format.name.startswith(("matroska", "nut", "asf")) and whole > zero
+    return begins, whole - zero if counts_from_0 else whole
+
+
+def cropping(stream: Any) -> tuple[int, ...]:
+    """The pixels that the container hides at the top, the bottom, the left and the right."""
+    if hasattr(stream.codec_context, "coded_side_data"):
+        sides = stream.codec_context.coded_side_data.get("frame_cropping", bytes(16))
+        return struct.unpack("<4I", sides)
+    # Before version 19, PyAV tells this only through FFmpeg's log.
+    log = pyav().logging
+    with _LOG_LOCK:
+        level = log.get_level()
+        log.set_level(log.INFO)
+        try:
+            with log.Capture(local=False):  # keeps other threads' lines off the terminal
+                text = stream.container.dumps_format()
+        finally:
+            log.set_level(level)
+    own = text.partition(f"\n  Stream #0:{stream.index}")[2].partition("\n  Stream #")[0]
+    found = re.search(r"^ +Frame Cropping: (\d+)/(\d+)/(\d+)/(\d+)$", own, re.MULTILINE)
+    left, right, top, bottom = map(int, found.groups()) if found else (0, 0, 0, 0)
+    return top, bottom, left, right
+
+
 def can_seek(container: Any) -> bool:
     """Only these formats have an index that makes it exact."""
     return bool(container.format.name.startswith(("mov", "matroska")))
@@ -55,16 +105,19 @@ def seek(container: Any, stream: Any, time: Fraction | float) -> None:
         container.seek(int((origin(container) + time) / stream.time_base), stream=stream)
 
 
-def packets(container: Any, stream: Any) -> Iterator[Any]:
-    """The packets of a video stream, with None at each place where some are missing.
+def demux(container: Any) -> Iterator[Any]:
+    """The packets of all streams, on a clock that does not jump."""
+    may_jump = container.format.flags & pyav().format.Flags.ts_discont.value
+    return without_jumps(container.demux()) if may_jump else container.demux()
 
-    The last one is empty, and makes the decoder give up the frames that it holds.
-    """
+
+def packets(container: Any, stream: Any) -> Iterator[Any]:
+    """The packets of a video stream, with None at each place where some are missing."""
     is_matroska = container.format.name.startswith("matroska")
     reached = Fraction(0)  # by any stream, in seconds
     next_byte = newest = None
     longest_step, skipped_bytes = 0, False
-    for packet in _demux(container):
+    for packet in _until_lost(container):
         if packet is None:
             yield None
             break
@@ -86,14 +139,11 @@ def packets(container: Any, stream: Any) -> Iterator[Any]:
         yield None if packet.is_corrupt else packet
     if _ends_early(container, stream, reached, newest or 0, longest_step * stream.time_base):
         yield None
-    flush = pyav().Packet()
-    flush.time_base = stream.time_base
-    yield flush
 
 
-def _demux(container: Any) -> Iterator[Any]:
+def _until_lost(container: Any) -> Iterator[Any]:
     try:
-        yield from container.demux()
+        yield from demux(container)
     except pyav().FFmpegError:
         yield None
 

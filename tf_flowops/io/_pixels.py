@@ -32,7 +32,7 @@ def as_pixels(image: TensorLike, name: str, dtype: type = np.uint8) -> np.ndarra
         raise ValueError(
             f"{name} must hold floats in [0, 1], got values from {darkest:g} to {brightest:g}"
         )
-    return np.rint(image.clip(0, 1) * np.iinfo(dtype).max).astype(dtype)
+    return _scaled(image, np.iinfo(dtype).max, dtype)
 
 
 def to_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -46,9 +46,16 @@ def to_floats(pixels: np.ndarray) -> np.ndarray:
 
 
 def to_8_bits(pixels: np.ndarray) -> np.ndarray:
-    if pixels.dtype == np.uint8:
-        return pixels
-    return ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
+    return pixels if pixels.dtype == np.uint8 else _scaled(pixels, 1 / 257, np.uint8)
+
+
+def _scaled(image: np.ndarray, factor: float, dtype: type) -> np.ndarray:
+    """Multiplied, rounded and clipped, in one pass where NumPy would take four."""
+    import cv2
+
+    depth = cv2.CV_8U if dtype is np.uint8 else cv2.CV_16U
+    rows = image.reshape(len(image), -1)
+    return cv2.addWeighted(rows, factor, rows, 0, 0, dtype=depth).reshape(image.shape)
 
 
 class Turn(NamedTuple):

@@ -1,8 +1,10 @@
 """Reading videos: upright frames at their own times, and an error where some are lost."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,12 +16,21 @@ import numpy as np
 
 from tf_flowops._core.background import ahead
 from tf_flowops._core.files import MAX_PIXELS, FileFormatError, PathLike, as_path, check_size
-from tf_flowops.io._containers import can_seek, open_container, origin, packets, pyav, seek
+from tf_flowops.io import _decoder
+from tf_flowops.io._colours import check_matrix, is_yuv, to_pixels
+from tf_flowops.io._containers import (
+    can_seek,
+    cropping,
+    frame_rate,
+    open_container,
+    pyav,
+    seek,
+    span,
+)
+from tf_flowops.io._filters import Chain
 from tf_flowops.io._pixels import Turn, to_floats
 from tf_flowops.io._tiff import TIFF_EXTENSIONS, Stack
 
-# swscale's BICUBIC, FULL_CHR_H_INT, FULL_CHR_H_INP and ACCURATE_RND. Its defaults tint grey green.
-ACCURATE_COLOURS = 0x4 | 0x2000 | 0x4000 | 0x40000
 _ROUNDING = Fraction(1, 2000)  # Matroska rounds times to milliseconds
 _REORDERING = 1  # seconds by which a key frame may be shown later than its index says
 
@@ -54,7 +65,7 @@ def read_video(
         skip_damaged: where a video is cut off or damaged, warn and go on with the frames that can
             be decoded. Otherwise that is a `FileFormatError`, after the frames before it.
     """
-    yield from map(to_floats, read_video_pixels(as_path(path), start, end, skip_damaged))
+    yield from ahead(to_floats, read_video_pixels(as_path(path), start, end, skip_damaged))
 
 
 def read_video_pixels(
@@ -99,31 +110,46 @@ class Video:
         if not 0 <= start < self.end:
             raise ValueError(f"start must be at least 0 and before end, got {start} and {end}")
         self.is_part, self._max_pixels = bool(start) or end is not None, max_pixels
+        self._look: Look | None = None
         with open_container(path) as container:
             stream = self._stream(container)
             self.can_seek = can_seek(container)
-            self.rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
+            self.rate, self._cropping = frame_rate(stream), cropping(stream)
             self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
-            whole = (stream.duration or 0) * stream.time_base or (container.duration or 0) / 10**6
-        self.seconds = max(0.0, float(min(whole, self.end)) - start)
+            begins, ends = span(stream)
+        self._begins = max(float(begins), start)
+        self.seconds = max(0.0, float(min(ends, self.end)) - self._begins)
         self.count = round(self.seconds * self.rate)
 
-    @functools.cached_property
+    @property
     def look(self) -> Look:
         """That of the upright frames. Only a decoded frame tells it."""
-        frame = next(frame for _, frame in self._decode(0) if frame is not None)
+        return self._look or self._look_of(next(frame for _, frame in self._decode(0, 1) if frame))
+
+    def _look_of(self, frame: Any) -> Look:
+        check_matrix(self.path, frame)
         aspect = 1 / self._pixel_aspect if _turn(frame).transpose else self._pixel_aspect
-        if frame.format.is_rgb or len(frame.format.components) < 3:
-            return Look(aspect)
         tags = frame.colorspace, frame.color_range, frame.color_primaries, frame.color_trc
-        return Look(aspect, *tags)
+        self._look = Look(aspect, *tags) if is_yuv(frame.format) else Look(aspect)
+        return self._look
 
     def frames(self, later: float = 0.0) -> Iterator[Frame]:
         """The part's frames, without those of its first `later` seconds."""
-        start = self.start + later
+        times: collections.deque[tuple[Fraction, Fraction]] = collections.deque()
+        turn = None
+        start = self._begins + later if later else self.start
+        for frame in _deinterlaced(self._part(start, times)):
+            turn = turn or _turn(frame)  # once, since in PyAV 17 asking keeps a frame in memory
+            self._look = self._look or self._look_of(frame)
+            yield Frame(*times.popleft(), functools.partial(self._pixels, frame, turn))
+
+    def _part(
+        self, start: float, times: collections.deque[tuple[Fraction, Fraction]]
+    ) -> Iterator[Any]:
+        """The decoded frames from `start` on. Adds the time and duration of each to `times`."""
         previous, reached = None, Fraction(0)
         lost_at: float | None = None
-        for time, frame in self._decode(start):
+        for time, frame in self._decode(start, _decoder.THREADS):
             if lost_at is None and (frame is None or frame.is_corrupt):
                 lost_at = max(float(reached), start)
             if frame is None:
@@ -142,7 +168,9 @@ class Video:
             if time + _ROUNDING >= self.end:
                 return
             check_size(self.path, frame.height, frame.width, self._max_pixels)
-            yield Frame(time, duration, functools.partial(_pixels, frame))
+            check_matrix(self.path, frame)
+            times.append((time, duration))
+            yield frame
         if previous is None and not start:
             raise FileFormatError(f"{self.path}: cut off or damaged at 0 s, with no frame to read")
         if lost_at is not None:
@@ -165,42 +193,34 @@ class Video:
             check_size(self.path, context.height, context.width, self._max_pixels)
         return stream
 
-    def _decode(self, start: float) -> Iterator[tuple[Fraction | None, Any]]:
-        """(time, frame) from a key frame before `start` on. The frame is None where one is lost."""
-        with open_container(self.path) as container:
-            stream = self._stream(container)
-            # With several threads, FFmpeg and PyAV leave some errors unreported.
-            stream.codec_context.thread_count = 1
-            seek(container, stream, start - _REORDERING)
-            zero = origin(container)
-            # AVI has no times of showing: its frames come out at the times of its packets in turn.
-            stamps: collections.deque[int] = collections.deque()
-            began = False  # a recording may begin between key frames, which is no damage
-            for packet in packets(container, stream):
-                if packet is not None:
-                    began |= packet.is_keyframe
-                    if container.format.name == "avi" and packet.size and began:
-                        stamps.append(packet.dts)
-                try:
-                    frames = [None] if packet is None else stream.decode(packet)
-                except pyav().FFmpegError:
-                    frames = [None] if began else []
-                for frame in frames:
-                    stamp = frame and (stamps.popleft() if stamps else frame.pts)
-                    yield None if stamp is None else stamp * stream.time_base - zero, frame
+    def _decode(self, start: float, threads: int) -> _decoder.Decoder:
+        """From a key frame before `start` on."""
+
+        @contextlib.contextmanager
+        def opened() -> Iterator[Any]:
+            with open_container(self.path) as container:
+                stream = self._stream(container)
+                seek(container, stream, start - _REORDERING)
+                yield stream
+
+        return _decoder.Decoder(opened, threads)
+
+    def _pixels(self, frame: Any, turn: Turn) -> np.ndarray:
+        top, bottom, left, right = self._cropping
+        pixels = to_pixels(frame)
+        if top + bottom < frame.height and left + right < frame.width:
+            pixels = pixels[top : frame.height - bottom, left : frame.width - right]
+        return turn(pixels)
 
 
-def _pixels(frame: Any) -> np.ndarray:
-    components = frame.format.components
-    is_deep = components[0].bits > 8
-    if len(components) == 1 and not frame.format.has_palette:
-        layout = "gray16le" if is_deep else "gray"
-    elif any(component.is_alpha for component in components):
-        layout = "rgba64le" if is_deep else "rgba"
-    else:
-        layout = "rgb48le" if is_deep else "rgb24"
-    pixels = frame.to_ndarray(format=layout, interpolation=ACCURATE_COLOURS, threads=1)
-    return _turn(frame)(np.atleast_3d(pixels))
+def _deinterlaced(frames: Iterator[Any]) -> Iterator[Any]:
+    """A whole frame for each, at the moment of its first field."""
+    for frame in frames:
+        if frame.interlaced_frame:
+            bwdif = Chain(("bwdif", "mode=send_frame:deint=interlaced"))
+            yield from bwdif(itertools.chain([frame], frames))
+        else:
+            yield frame
 
 
 def _turn(frame: Any) -> Turn:

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from tf_flowops.io._containers import open_container, origin, pyav, seek
+from tf_flowops.io._containers import demux, open_container, origin, pyav, seek
+from tf_flowops.io._filters import Chain, Step
 from tf_flowops.io._read_video import Video
 
 _SAMPLE_RATE = 48000
@@ -54,8 +55,12 @@ class Sound(NamedTuple):
             stream = output.add_stream(encoder, rate=_SAMPLE_RATE, layout=layout)
             stream.codec_context.bit_rate = _BITS_PER_CHANNEL * stream.codec_context.channels
             packets = self._encoded(track, stream)
-        if track.language:
-            stream.metadata["language"] = track.language
+        tags = {name.lower(): value for name, value in track.metadata.items()}
+        tags.setdefault("title", tags.get("name"))  # as MP4 calls it
+        stream.metadata.update(
+            {name: tags[name] for name in ("language", "title") if tags.get(name)}
+        )
+        stream.disposition = track.disposition  # such as the default track, or a commentary
         return packets
 
     def _copied(self, track: Any, stream: Any) -> Iterator[Any]:
@@ -67,26 +72,23 @@ class Sound(NamedTuple):
                 yield packet
 
     def _encoded(self, track: Any, stream: Any) -> Iterator[Any]:
-        av = pyav()
-        graph, samples = None, 0
-        for frame in self._decoded(track):
-            graph = graph or (frame and self._filters(frame, track, stream))
-            if graph is None:
-                break
-            graph.push(frame)
-            with contextlib.suppress(av.BlockingIOError, av.EOFError):
-                while True:
-                    filtered = graph.pull()
-                    filtered.pts, filtered.time_base = samples, Fraction(1, _SAMPLE_RATE)
-                    samples += filtered.samples
-                    yield from stream.encode(filtered)
+        target, samples = stream.codec_context, 0
+        kind = f"sample_fmts={target.format.name}:channel_layouts={target.layout.name}"
+        # A chain of its own, which starts afresh where a broadcast changes its channels or rate.
+        alike = Chain(("aformat", f"{kind}:sample_rates={_SAMPLE_RATE}"), ("asettb", "1/sr"))
+        for frame in Chain(*self._timing(track), ("aformat", kind))(alike(self._decoded(track))):
+            frame.pts, frame.time_base = samples, Fraction(1, _SAMPLE_RATE)
+            samples += frame.samples
+            yield from stream.encode(frame)
         yield from stream.encode(None)
 
     def _decoded(self, track: Any) -> Iterator[Any]:
-        """The track's frames up to the end, and then None."""
+        """The track's frames up to the end."""
         seek(track.container, track, self.start - 1)
         zero, time = origin(track.container), Fraction(0)
-        for packet in track.container.demux(track):
+        for packet in demux(track.container):
+            if packet.stream.index != track.index:
+                continue
             if packet.pts is not None:
                 time = packet.pts * packet.time_base - zero
             if time >= self.video.end:
@@ -96,32 +98,20 @@ class Sound(NamedTuple):
             except pyav().InvalidDataError:
                 if time > self.start:
                     self.video.report_damage(float(time))
-        yield None
 
-    def _filters(self, frame: Any, track: Any, stream: Any) -> Any:
+    def _timing(self, track: Any) -> list[Step]:
         zero, end = origin(track.container), self.video.end
         if track.container.format.name.startswith("mov") and track.duration:
             # The decoder also gives the padding of the last packet.
             end = min(end, ((track.start_time or 0) + track.duration) * track.time_base - zero)
         # atempo keeps the pitch, and goes no lower than half speed.
         stages = math.ceil(abs(math.log2(self.speed)))
-        target = stream.codec_context
         steps = [
             ("asetpts", f"PTS-{float(zero + self.start):f}/TB"),
             # Fills gaps with silence and drops what comes before 0, so the sound stays in step.
             ("aresample", f"{_SAMPLE_RATE}:async=1:first_pts=0"),
             *[("atempo", f"{float(self.speed) ** (1 / max(stages, 1))}")] * stages,
-            ("aformat", f"sample_fmts={target.format.name}:channel_layouts={target.layout.name}"),
-            ("abuffersink", None),
         ]
         if self.start < end < math.inf:
             steps.insert(2, ("atrim", f"end={float(end - self.start):f}"))
-        graph = pyav().filter.Graph()
-        source = graph.add_abuffer(
-            sample_rate=frame.sample_rate,
-            format=frame.format.name,
-            layout=frame.layout.name,
-            time_base=frame.time_base,
-        )
-        graph.link_nodes(source, *(graph.add(*step) for step in steps)).configure()
-        return graph
+        return steps

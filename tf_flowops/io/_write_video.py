@@ -16,10 +16,11 @@ import numpy as np
 from tf_flowops._core.arguments import TensorLike, integer
 from tf_flowops._core.background import behind
 from tf_flowops._core.files import PathLike, as_path, extension
+from tf_flowops.io._colours import ToYuv
 from tf_flowops.io._containers import pyav
 from tf_flowops.io._muxer import Muxer, muxing
-from tf_flowops.io._pixels import as_pixels, to_rgb
-from tf_flowops.io._read_video import ACCURATE_COLOURS, Frame, Look
+from tf_flowops.io._pixels import as_pixels
+from tf_flowops.io._read_video import Frame, Look
 from tf_flowops.io._sound import Sound
 
 QUALITY = 75
@@ -31,12 +32,13 @@ class _Codec(NamedTuple):
     quantisers: tuple[int, int]  # at the worst quality and at the best
     quantiser_options: tuple[str, ...] = ("crf",)
     keeps_pixel_aspect: bool = False
+    siting: str = "left"  # of a colour sample, among the pixels that share it
 
 
 # Without B-frames, packets are in the order of time, and every container gets the durations right.
-_H264 = _Codec("libx264", {"preset": "veryfast", "bf": "0"}, (51, 8), keeps_pixel_aspect=True)
+_H264 = _Codec("libx264", {"preset": "superfast", "bf": "0"}, (51, 8), keeps_pixel_aspect=True)
 _VP9 = _Codec("libvpx-vp9", {"deadline": "realtime", "cpu-used": "6", "row-mt": "1"}, (63, 6))
-_MOTION_JPEG = _Codec("mjpeg", {}, (12, 1), ("qmin", "qmax"))
+_MOTION_JPEG = _Codec("mjpeg", {}, (12, 1), ("qmin", "qmax"), siting="center")
 _CONTAINERS = {
     ".mp4": ("mp4", _H264, "aac"),
     ".mov": ("mov", _H264, "aac"),
@@ -124,6 +126,7 @@ class _Encoder:
         worst, best = codec.quantisers
         quantiser = str(round(worst + (best - worst) * quality / 100))
         options = codec.options | dict.fromkeys(codec.quantiser_options, quantiser)
+        options["chroma_sample_location"] = codec.siting
         self._stream = muxer.container.add_stream(codec.name, rate, options, time_base=self._tick)
 
         context = self._stream.codec_context
@@ -134,10 +137,11 @@ class _Encoder:
         elif look.pixel_aspect != 1:
             context.sample_aspect_ratio = look.pixel_aspect
         context.height, context.width = height, width
-        self._tags = dataclasses.asdict(look) | (_JPEG_COLOURS if codec is _MOTION_JPEG else {})
-        del self._tags["pixel_aspect"]
-        for name, value in self._tags.items():
+        tags = dataclasses.asdict(look) | (_JPEG_COLOURS if codec is _MOTION_JPEG else {})
+        del tags["pixel_aspect"]
+        for name, value in tags.items():
             setattr(context, name, value)
+        self._to_yuv = ToYuv(context, codec.siting)
 
     def convert(self, frame: Frame) -> Any:
         pixels = frame.read()
@@ -146,15 +150,9 @@ class _Encoder:
                 f"{self._path} cannot hold frames of different sizes: got {pixels.shape[1]}x"
                 f"{pixels.shape[0]} after {self._size[1]}x{self._size[0]}"
             )
-        pixels = to_rgb(pixels)
         if any(side % 2 for side in self._size):
             pixels = np.pad(pixels, [*((0, side % 2) for side in self._size), (0, 0)], "edge")
-        layout = "rgb24" if pixels.dtype == np.uint8 else "rgb48le"
-        rgb = pyav().VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
-        for name, value in self._tags.items():  # the converted frame inherits them
-            setattr(rgb, name, value)
-        size = self._stream.codec_context.width, self._stream.codec_context.height
-        return rgb.reformat(*size, "yuv420p", interpolation=ACCURATE_COLOURS, threads=1)
+        return self._to_yuv(pixels)
 
     def encode(self, frame: Frame, conversion: Future[Any]) -> None:
         converted = conversion.result()
