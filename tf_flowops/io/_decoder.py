@@ -77,7 +77,7 @@ class Decoder:
             if number < first:
                 continue
             if packet is None:
-                frames = [None]
+                frames: list[Any] = [None]
             else:
                 self._note(number, packet)
                 if first_key is None and packet.is_keyframe:

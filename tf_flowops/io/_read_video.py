@@ -118,7 +118,7 @@ class Video:
             self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
             begins, ends = span(stream)
         self._begins = max(float(begins), start)
-        self.seconds = max(0.0, float(min(ends, self.end)) - self._begins)
+        self.seconds = max(0.0, min(float(ends), self.end) - self._begins)
         self.count = round(self.seconds * self.rate)
 
     @property
