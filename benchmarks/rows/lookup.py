@@ -29,6 +29,33 @@ def keeping_one(pyramid: Any, first: tf.Tensor, second: tf.Tensor, *coords: tf.T
     return sums
 
 
+def points_row(frames: int, points: int = 1024) -> Row:
+    """As a tracker reads: each frame's keys at points that lie anywhere, six times over."""
+    height, width, channels, reads, radius = 96, 128, 128, 6, 3
+
+    def inputs() -> list[tf.Tensor]:
+        maps = [
+            tf.random.normal([frames, *grid, channels]) for grid in ((1, points), (height, width))
+        ]
+        places = tf.random.uniform([frames, 1, points, 2]) * [width, height]
+        return maps + [places + tf.random.normal(places.shape) for _ in range(reads)]
+
+    ours, volume = (
+        partial(keeping_all, partial(module.CorrelationPyramid, radius=radius))
+        for module in (tf_flowops, tf_flowops.reference)
+    )
+    return Row(
+        "CorrelationPyramid",
+        f"{points} points: N{frames} {height}x{width} C{channels}",
+        inputs,
+        ours,
+        {"reference": volume},
+        features=(0, 1),
+        watched=(0, 1),
+        operations=2 * channels * reads * LEVELS * frames * points * (2 * radius + 2) ** 2,
+    )
+
+
 def rows(gpu: bool) -> Iterator[Row]:
     def row(
         name: str,
@@ -73,6 +100,7 @@ def rows(gpu: bool) -> Iterator[Row]:
     yield row("noisy flow", SMALL, noisy_flow)
     yield row("many to one", SMALL, converging_flow)
     yield row("stereo", (1, 48, 156, 256), options={"radius": (0, 4), "pool": (1, 2)})
+    yield points_row(8 if gpu else 1)
     if gpu:
         yield row("RAFT in bfloat16", SMALL, dtype="bfloat16")
         yield row("4K/8, one output alive", (1, 270, 480, 256), run=keeping_one)

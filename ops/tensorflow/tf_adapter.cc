@@ -1,5 +1,6 @@
 #include "tensorflow/tf_adapter.h"
 
+#include "tensorflow/core/platform/tensor_float_32_utils.h"
 #include "tensorflow/core/platform/threadpool.h"
 #include "tensorflow/core/util/determinism.h"
 #include "tensorflow/tf_bridge.h"
@@ -39,7 +40,7 @@ class Kernel final : public tf::OpKernel {
       input_shapes.push_back(ToShape(context->input(i).shape()));
     }
     const std::unique_ptr<Plan> plan =
-        MakePlan(type_string(), WithDeterminism(attributes_), input_shapes);
+        MakePlan(type_string(), WithSwitches(attributes_), input_shapes);
 
     for (const Shape& shape : plan->OutputShapes()) {
       tf::TensorShape tensor_shape;
@@ -77,7 +78,7 @@ Attributes AttributesOf(const char* op_name, tf::shape_inference::InferenceConte
     const bool given = context->GetAttr(attribute.name(), &value).ok();
     values[attribute.name()] = given ? *value : attribute.default_value();
   }
-  return WithDeterminism(ReadAttributes(tf::AttrSlice(&values)));
+  return WithSwitches(ReadAttributes(tf::AttrSlice(&values)));
 }
 
 void InferShapes(const char* op_name, tf::shape_inference::InferenceContext* context) {
@@ -117,8 +118,9 @@ Attributes ReadAttributes(tf::AttrSlice node) {
   return attributes;
 }
 
-Attributes WithDeterminism(Attributes attributes) {
+Attributes WithSwitches(Attributes attributes) {
   attributes.SetInts("deterministic", {tf::OpDeterminismRequired()});
+  attributes.SetInts("tf32", {tf::tensor_float_32_execution_enabled()});
   return attributes;
 }
 

@@ -7,8 +7,8 @@
 namespace flowops {
 
 Attributes ReadAttributes(tensorflow::AttrSlice node);
-// Adds the Bool "deterministic": whether op determinism is on at this moment.
-Attributes WithDeterminism(Attributes attributes);
+// Adds TensorFlow's switches as they are at this moment: the Bools "deterministic" and "tf32".
+Attributes WithSwitches(Attributes attributes);
 DType ToDType(tensorflow::DataType type);
 Shape ToShape(const tensorflow::TensorShape& shape);
 

@@ -65,7 +65,7 @@ class Lowering final : public tf::XlaOpKernel {
       }
     }
 
-    const Attributes attributes = WithDeterminism(attributes_);
+    const Attributes attributes = WithSwitches(attributes_);
     const std::unique_ptr<Plan> plan = MakePlan(type_string(), attributes, inputs);
     const Shapes outputs = plan->OutputShapes();
     std::vector<xla::Shape> results;

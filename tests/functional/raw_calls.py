@@ -107,8 +107,10 @@ def forward_warp(dice, _):
 
 
 def pyramid(dice, _):
-    image = dice.image()
-    return {"features": image, "like": image}, {
+    image, any_grid = dice.image(), dice.choice([False, True])
+    like = [*image[:1], dice.size(), dice.size(), *image[3:]] if any_grid else image
+    return {"features": image, "like": like}, {
+        "any_grid": any_grid,
         "levels": dice.number(1, 5),
         "pool": dice.pair(1, 2),
     }
@@ -116,7 +118,10 @@ def pyramid(dice, _):
 
 def correlation_lookup(dice, _):
     maps, options = pyramid(dice, _)
-    first, _ = infer("Pyramid", maps, {**options, "levels": 1}) or ([1], [0])
+    first, _ = infer("Pyramid", {**maps, "features": maps["like"]}, {**options, "levels": 1}) or (
+        [1],
+        [0],
+    )
     second, layout = infer("Pyramid", maps, options) or ([1], [0])
     coords = [*maps["like"][:3], 2]
     shapes = {"first": first, "second": second, "layout": layout, "coords": coords}

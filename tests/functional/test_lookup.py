@@ -22,6 +22,7 @@ from tests.support.harness import (
     with_and_without_xla,
 )
 from tf_flowops import _native, layers, reference
+from tf_flowops.reference._lookup import WindowPyramid
 
 
 def lookup(first, second, coords, **options):
@@ -54,6 +55,14 @@ def at_few_places(*shape):
     return first, second, coords // 70 * 70 + np.float32([3.25, 1.5])
 
 
+def at_points(queries, keys):
+    """Queries on a grid of their own, whose windows lie all over the keys and around them."""
+    batch, height, width, channels = keys
+    shape = (batch, *queries)
+    coords = np.random.default_rng(0).uniform(-3, [width + 2, height + 2], (*shape, 2))
+    return normal(*shape, channels), normal(*keys, seed=1), np.float32(coords)
+
+
 @st.composite
 def lookups(draw):
     shape = (
@@ -63,6 +72,8 @@ def lookups(draw):
         draw(st.sampled_from([1, 3, 8, 17, 32, 67])),
     )
     first, second, coords = maps_and_coords(*shape, spread=draw(st.sampled_from([0, 1, 12])))
+    if queries := draw(st.sampled_from([None, None, (1, 1), (1, 37), (9, 14)])):
+        first, second, coords = at_points(queries, shape)
     options = {"levels": st.integers(1, 4), "radius": pairs(0, 5), "pool": pairs(1, 2)}
     return case(first, second, coords, **draw(st.fixed_dictionaries(options)))
 
@@ -77,11 +88,14 @@ class TestLookup(OpSuite):
         case(*with_hostile_coords(1, 4, 6, 136), levels=4, radius=(9, 5)),
         case(*maps_and_coords(1, 3, 21, 8), levels=3, radius=(0, 4), pool=(1, 2)),
         case(*at_few_places(1, 8, 75, 2), levels=1, radius=1),
+        case(*at_points((1, 21), (2, 13, 22, 5)), levels=2, radius=3),
     )
     maps = (normal(1, 4, 4, 3),) * 2
     bad_cases = (
         (case(*[normal(4, 4, 3)] * 2, grid(1, 4, 4)), r"first must .* got \[4, 4, 3\]"),
-        (case(maps[0], normal(1, 4, 5, 3), grid(1, 4, 4)), r"second must .* got \[1, 4, 5, 3\]"),
+        (case(maps[0], normal(1, 4, 4, 5), grid(1, 4, 4)), r"second must .* got \[1, 4, 4, 5\]"),
+        (case(maps[0], normal(2, 4, 4, 3), grid(1, 4, 4)), r"second must .* got \[2, 4, 4, 3\]"),
+        (case(normal(1, 1, 7, 3), maps[1], grid(1, 4, 4)), r"coords must .* got \[1, 4, 4, 2\]"),
         (case(*maps, grid(1, 2, 8)), r"coords must .* got \[1, 2, 8, 2\]"),
         (case(maps[0], np.float16(maps[1]), grid(1, 4, 4)), "second must have the type of first"),
         (case(*maps, grid(1, 4, 4), levels=0), "levels must be between 1 and 16, got 0"),
@@ -127,6 +141,27 @@ def test_a_level_of_one_pixel_is_its_mean_and_an_empty_one_is_zero(backend):
     second = np.float32([1, 2, 3, 6]).reshape(1, 2, 2, 1)
     costs = lookup(np.ones_like(second), second, np.zeros((1, 2, 2, 2)), levels=3, radius=0)
     assert_close(costs, np.broadcast_to([1.0, 3.0, 0.0], (1, 2, 2, 3)))
+
+
+@pytest.mark.parametrize(("queries", "keys"), [((1, 0), (1, 4, 4, 3)), ((1, 5), (1, 0, 4, 3))])
+def test_no_points_or_no_keys_give_zeros(device, queries, keys):
+    inputs, incoming = at_points(queries, keys), tf.ones([1, *queries, 18])
+    got = differentiate(partial(lookup, levels=2, radius=1), inputs, incoming)
+    assert_all_close(got, list(map(np.zeros_like, [incoming, *inputs])))
+
+
+@pytest.mark.parametrize("function", [lookup, reference_lookup])
+def test_half_precision_coordinates_must_reach_all_the_keys(function):
+    first, second, coords = at_points((1, 300), (1, 2, 8, 1))
+    assert function(first, second, tf.cast(coords, tf.bfloat16)).shape == (1, 1, 300, 324)
+    with pytest.raises(TypeError, match="cannot address a map with a side of more than 256"):
+        function(second, first, tf.zeros([1, 2, 8, 2], tf.bfloat16))
+
+
+def test_the_twin_by_windows_takes_points():
+    first, second, coords = at_points((1, 21), (2, 13, 22, 5))
+    with tf.device("/CPU:0"):
+        assert_close(WindowPyramid(first, second)(coords), lookup(first, second, coords))
 
 
 def test_channels_past_the_last_are_never_read(backend):
@@ -259,6 +294,9 @@ MANY_READS = (
     many_reads(2, 5, 7, 3, levels=4, radius=1),
     many_reads(1, 11, 19, 40, spread=5, levels=2),
     many_reads(1, 3, 9, 290, levels=2, radius=(0, 4), pool=(1, 2)),
+    case(
+        *at_points((3, 11), (1, 9, 14, 3)), grid(1, 3, 11), grid(1, 3, 11) * 1.3, levels=2, radius=2
+    ),
     many_reads(1, 4, 4, 2, reads=18, levels=1, radius=(6, 2)),
 )
 
@@ -278,7 +316,7 @@ def test_merged_gradients_in_each_type(request, device, dtype, determinism):
     assert "FlowOpsMergedLookupGrad" in types
 
 
-@pytest.mark.parametrize("example", MANY_READS[:3])
+@pytest.mark.parametrize("example", MANY_READS[:4])
 def test_the_reads_of_a_graph_share_one_volume(device, example):
     types = ManyReads().op_types(example, "lookup/volume", xla=example is MANY_READS[0])
     assert types.count("FlowOpsVolumeFactor") == 2 and "FlowOpsCorrelationLookup" not in types

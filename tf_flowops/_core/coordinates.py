@@ -7,6 +7,7 @@ import tensorflow as tf
 from tf_flowops._core.arguments import TensorLike, positions
 
 _WHOLE_NUMBERS = {tf.bfloat16: 2**8, tf.float16: 2**11}  # each type holds all of them up to here
+_SPATIAL_AXES = slice(1, -1)
 
 
 def coordinates(
@@ -16,8 +17,9 @@ def coordinates(
     dtype: tf.DType = tf.float32,
     *,
     scale: float = 1.0,
+    axes: slice = _SPATIAL_AXES,
 ) -> tf.Tensor:
-    """`positions` on `maps` [N, ..., C], in units of which each is `scale` pixels."""
+    """`positions` on those `axes` of `maps`, in units of which each is `scale` pixels."""
     tensor = tf.convert_to_tensor(value)
     if tensor.dtype not in _WHOLE_NUMBERS:
         return positions(name, tensor, dtype)
@@ -28,12 +30,12 @@ def coordinates(
         "give dtype='float32' to the layer that computes them, and autocast=False to any that "
         "receives them"
     )
-    known = tf.convert_to_tensor(maps).shape[1:-1]
+    known = tf.convert_to_tensor(maps).shape[axes]
     if known.rank is not None and any(side is not None and side > limit for side in known):
         raise TypeError(f"{message}. The map's size is {known}")
     if known.is_fully_defined():
         return positions(name, tensor, dtype)
-    with tf.control_dependencies(_checks(tf.shape(maps)[1:-1], limit, message, name, kind)):
+    with tf.control_dependencies(_checks(tf.shape(maps)[axes], limit, message, name, kind)):
         return tf.identity(positions(name, tensor, dtype))
 
 

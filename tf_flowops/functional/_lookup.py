@@ -21,7 +21,7 @@ class CorrelationPyramid:
     Both maps and the coordinates have gradients.
 
     Args:
-        first: [N, H, W, C].
+        first: [N, h, w, C], the queries, on a grid of any size. P points are [N, 1, P, C].
         second: [N, H, W, C]. Each level after the first holds the means of the one before it.
         levels: The number of levels, at most 16. One that has pooled down to nothing gives zeros.
         radius: How far a window reaches from its centre, in a level's own pixels.
@@ -45,11 +45,11 @@ class CorrelationPyramid:
         """Each pixel's dot products with a window of every level, over the square root of C.
 
         Args:
-            coords: [N, H, W, 2], the windows' centres as absolute (x, y): the pixel grid plus
-                the flow. A centre that is not finite gives 0 and no gradient.
+            coords: [N, h, w, 2], the windows' centres as (x, y) in `second`. For flow, that is the
+                pixel grid plus the flow. A centre that is not finite gives 0 and no gradient.
 
         Returns:
-            [N, H, W, levels * Kx * Ky] of the features' type, where K = 2 * radius + 1. The level
+            [N, h, w, levels * Kx * Ky] of the features' type, where K = 2 * radius + 1. The level
             varies slowest and the vertical offset fastest, as RAFT's weights expect.
         """
         return look_up(self._pyramid, coords, self._radius)
@@ -64,13 +64,15 @@ def build_pyramid(
     # One op for each map, so that a map without a gradient costs nothing in the backward pass.
     like = tf.stop_gradient(first)
     packed_first, _ = raw_ops.flow_ops_pyramid(first, like, levels=1, pool=(1, 1))
-    packed_second, layout = raw_ops.flow_ops_pyramid(second, like, levels=levels, pool=pool)
+    packed_second, layout = raw_ops.flow_ops_pyramid(
+        second, like, levels=levels, pool=pool, any_grid=True
+    )
     return [packed_first, packed_second, tf.stop_gradient(layout)]
 
 
 def look_up(pyramid: Sequence[tf.Tensor], coords: TensorLike, radius: Spatial) -> tf.Tensor:
-    coords, radius = coordinates("coords", coords, coords), checked_radius(radius)
     first, second, layout = pyramid
+    coords, radius = coordinates("coords", coords, layout, axes=slice(1, 3)), checked_radius(radius)
     if (volume := shared_volume(first, second, layout, radius)) is not None:
         return raw_ops.flow_ops_volume_lookup(*pyramid, coords, volume, radius=radius)
     return raw_ops.flow_ops_correlation_lookup(*pyramid, coords, radius=radius)

@@ -46,6 +46,9 @@ def _terms(total: tf.Tensor) -> Iterator[tf.Tensor]:
 def _pyramid_and_options(term: tf.Tensor) -> str | None:
     if term.op.type != "FlowOpsCorrelationLookupGrad":
         return None
+    layout = term.op.inputs[2].shape
+    if layout.rank == 9 and layout[7] == 1 and layout[1] != 1:  # points, which are no neighbours
+        return None
     pyramid = [tensor.name for tensor in term.op.inputs[:3]]
     return repr([term.value_index, pyramid, attributes(term.op, _ATTRIBUTES)])
 

@@ -51,10 +51,8 @@ def _runs_in_tf32(tensor: tf.Tensor) -> bool:
 def _is_small(second: tf.Tensor, layout: tf.Tensor, radius: Pair) -> bool:
     if not (second.shape.is_fully_defined() and layout.shape.is_fully_defined()):
         return False
-    (batch, _, level_pixels, _), (_, height, width, channels, levels, *_) = (
-        second.shape,
-        layout.shape,
-    )
+    batch, _, level_pixels, _ = second.shape
+    _, _, _, channels, levels, _, _, height, width = layout.shape
     pixels, cells = batch * height * width, levels * (2 * radius[0] + 2) * (2 * radius[1] + 2)
     return bool(
         channels >= _FEWEST_CHANNELS

@@ -31,16 +31,18 @@ class CorrelationPyramid:
         self._radius, self._pool = checked_radius(radius), checked_pool(pool)
         self._dtype = first.dtype
         batch, height, width, channels = sizes(first, 4)
-        self._grid = [batch, height, width]
+        self._grid, self._second = [batch, height, width], second
         first, second = widen(first), widen(second)
         first *= tf.math.rsqrt(tf.cast(channels, first.dtype))
         self._position_dtype = first.dtype
         self._levels = self._pyramid(first, second, checked_levels(levels))
 
     def _pyramid(self, first: tf.Tensor, second: tf.Tensor, levels: int) -> list[_Level]:
-        batch, height, width, channels = sizes(first, 4)
-        pixels = batch * height * width
-        first, second = (tf.reshape(x, [batch, height * width, channels]) for x in (first, second))
+        batch, height, width, channels = sizes(second, 4)
+        queries = self._grid[1] * self._grid[2]
+        pixels = batch * queries
+        first = tf.reshape(first, [batch, queries, channels])
+        second = tf.reshape(second, [batch, height * width, channels])
         volume = tf.reshape(tf.matmul(first, second, transpose_b=True), [pixels, height, width])
 
         pyramid = []
@@ -61,7 +63,7 @@ class CorrelationPyramid:
         return pyramid
 
     def __call__(self, coords: TensorLike) -> tf.Tensor:
-        coords = coordinates("coords", coords, coords, self._position_dtype)
+        coords = coordinates("coords", coords, self._second, self._position_dtype)
         x, y = tf.unstack(tf.reshape(coords, [-1, 1, 1, 2]), axis=-1)
         pool_y, pool_x = self._pool
         costs = [
@@ -96,9 +98,10 @@ class WindowPyramid(CorrelationPyramid):
     """The same costs from the features in each window: slower, but in linear memory."""
 
     def _pyramid(self, first: tf.Tensor, second: tf.Tensor, levels: int) -> list[_Level]:
-        batch, height, width, channels = sizes(first, 4)
-        self._first = tf.reshape(first, [batch * height * width, 1, channels])
-        self._items = tf.repeat(tf.range(batch), height * width)[:, None, None]
+        batch, height, width, channels = sizes(second, 4)
+        queries = self._grid[1] * self._grid[2]
+        self._first = tf.reshape(first, [batch * queries, 1, channels])
+        self._items = tf.repeat(tf.range(batch), queries)[:, None, None]
         pyramid = []
         for level in range(levels):
             if level:

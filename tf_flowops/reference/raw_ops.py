@@ -69,19 +69,19 @@ def flow_ops_softsplat(
 
 
 def flow_ops_pyramid(
-    maps: tf.Tensor, like: tf.Tensor, levels: int, pool: Pair
+    maps: tf.Tensor, like: tf.Tensor, levels: int, pool: Pair, any_grid: bool = False
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The maps as they are, and a tensor whose shape carries the options to the lookup."""
-    return maps, tf.zeros([levels, *pool])
+    return maps, tf.zeros([0, *sizes(maps, 4)[1:], levels, *pool])
 
 
 def flow_ops_correlation_lookup(
     first: tf.Tensor, second: tf.Tensor, layout: tf.Tensor, coords: tf.Tensor, radius: Pair
 ) -> tf.Tensor:
     """Through the all-pairs volume, where that is no larger than one level's windows."""
-    levels, *pooling = layout.shape
+    levels, *pooling = layout.shape[4:]
     options: dict[str, Any] = {"levels": levels, "radius": radius, "pool": pooling}
-    _, height, width, channels = sizes(first, 4)
+    _, height, width, channels = sizes(second, 4)
     is_small = height * width <= (2 * radius[0] + 2) * (2 * radius[1] + 2) * channels
 
     def by_windows() -> tf.Tensor:
@@ -92,7 +92,7 @@ def flow_ops_correlation_lookup(
         return CorrelationPyramid(first, second, **options)(coords) if is_small else by_windows()
     # They cannot do so inside a branch, so the volume is made outside, and empty if unused.
     rows = height * tf.cast(is_small, tf.int32)
-    by_volume = CorrelationPyramid(first[:, :rows], second[:, :rows], **options)
+    by_volume = CorrelationPyramid(first, second[:, :rows], **options)
     return tf.cond(is_small, lambda: by_volume(coords), by_windows)
 
 

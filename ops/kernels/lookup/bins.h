@@ -37,8 +37,8 @@ struct BinAxis {
 struct WindowBins {
   // A strip is about as high as a window. Strips in a margin would hold few windows, far apart.
   WindowBins(const LookupGeometry& g, int highest_strip)
-      : y(g.first.height, 0, std::min(g.rows + 1, highest_strip)),
-        x(g.first.width, g.columns / 2 + 2, 1) {}
+      : y(g.second.height, 0, std::min(g.rows + 1, highest_strip)),
+        x(g.second.width, g.columns / 2 + 2, 1) {}
 
   FLOWOPS_INLINE int Count() const { return y.count * x.count; }
   FLOWOPS_INLINE int Bin(int strip, int column) const {

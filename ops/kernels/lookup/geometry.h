@@ -51,6 +51,11 @@ struct LookupGeometry {
     return {row.index, column.index, row.fraction, column.fraction};
   }
 
+  // Whether neighbours in the first map can be expected to look at neighbours in the second.
+  FLOWOPS_INLINE bool IsDense() const {
+    return first.height == second.height && first.width == second.width;
+  }
+
   FLOWOPS_INLINE int Cells() const { return (rows + 1) * (columns + 1); }
   FLOWOPS_INLINE int LevelCosts() const { return rows * columns; }
   FLOWOPS_INLINE int PixelCosts() const { return second.levels * LevelCosts(); }

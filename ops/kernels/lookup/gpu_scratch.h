@@ -51,8 +51,11 @@ struct SecondTiles {
       const Level level = g.second.LevelAt(i);
       tiles[i] = g.second.batch * slices * CeilDiv(level.height, kTileSide) *
                  CeilDiv(level.width, kTileSide);
-      windows[i] = int64_t{std::min(g.first.height, (g.rows + kTileSide) << level.shift_y)} *
-                   std::min(g.first.width, (g.columns + kTileSide) << level.shift_x);
+      const int64_t reach =
+          int64_t{std::min(g.second.height, (g.rows + kTileSide) << level.shift_y)} *
+          std::min(g.second.width, (g.columns + kTileSide) << level.shift_x);
+      windows[i] = std::max<int64_t>(
+          1, reach * g.first.pixels / std::max(g.second.height * g.second.width, 1));
       all_windows += tiles[i] * windows[i];
     }
     sums.pixels = 0;

@@ -12,11 +12,10 @@ constexpr int kMaxRadius = 256;
 // (first map packed, second map's levels packed, their layout, coords) -> costs
 struct CorrelationLookup : Description {
   CorrelationLookup(const Attributes& attributes, const Shapes& inputs)
-      : second(PyramidLayout::Of(inputs[1], inputs[2])),
-        first(second.map[0], {0, second.map[1], second.map[2], second.map[3], 1, 1, 1}) {
+      : second(PyramidLayout::Of(inputs[1], inputs[2])), first(second.OfFirst()) {
     Match("the pyramid's first map", inputs[0], "[N, chunks, pixels, 16]", first.packed);
-    const Shape& map = second.map;
-    coords = Match("coords", inputs[3], "[N, H, W, 2]", {map[0], map[1], map[2], 2});
+    const Shape& map = first.map;
+    coords = Match("coords", inputs[3], "[N, h, w, 2]", {map[0], map[1], map[2], 2});
     const std::array<int, 2> radius = attributes.Pair("radius", 0, kMaxRadius);
     geometry = {first.geometry, second.geometry, 2 * radius[0] + 1, 2 * radius[1] + 1,
                 1 / std::sqrt(static_cast<float>(map[3]))};
@@ -43,7 +42,7 @@ struct CorrelationLookupGrad : CorrelationLookup {
   CorrelationLookupGrad(const Attributes& attributes, const Shapes& inputs)
       : CorrelationLookupGrad({attributes, inputs}, attributes.Bool("want_first"),
                               attributes.Bool("want_second"), attributes.Bool("want_coords")) {
-    Match("gradient", inputs[4], "[N, H, W, costs]", costs);
+    Match("gradient", inputs[4], "[N, h, w, costs]", costs);
   }
 
   Shapes OutputShapes() const {

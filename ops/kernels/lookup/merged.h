@@ -15,8 +15,8 @@ struct MergedLookupGrad : CorrelationLookup {
         deterministic(attributes.Bool("deterministic")),
         one_read(*this, attributes.Bool("want_first"), attributes.Bool("want_second"), false) {
     for (int read = 0; read < reads; ++read) {
-      Match("coords", inputs[kFirstCoords + read], "[N, H, W, 2]", coords);
-      Match("gradient", inputs[kFirstCoords + reads + read], "[N, H, W, costs]", costs);
+      Match("coords", inputs[kFirstCoords + read], "[N, h, w, 2]", coords);
+      Match("gradient", inputs[kFirstCoords + reads + read], "[N, h, w, costs]", costs);
     }
   }
 

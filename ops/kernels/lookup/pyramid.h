@@ -47,12 +47,14 @@ struct PyramidGeometry {
   int halves_y, halves_x;  // 1 if the axis is pooled, or else 0
 };
 
-// A pyramid travels with an empty tensor of shape [0, H, W, C, levels, pool_y, pool_x], since a
-// shape is all that reaches a later op while tracing.
+// A pyramid travels with an empty tensor of shape [0, H, W, C, levels, pool_y, pool_x, h, w], since
+// a shape is all that reaches a later op while tracing. The last two are the grid of the first map,
+// and may be left out if they are H and W.
 struct PyramidLayout {
   PyramidLayout(int64_t batch, const Shape& got)
-      : layout(Match("the pyramid's layout", got, "[0, H, W, C, levels, pool, pool]",
-                     {0, kUnknown, kUnknown, kUnknown, kUnknown, kUnknown, kUnknown})),
+      : layout(Match(
+            "the pyramid's layout", WithGrid(got), "[0, H, W, C, levels, pool, pool, h, w]",
+            {0, kUnknown, kUnknown, kUnknown, kUnknown, kUnknown, kUnknown, kUnknown, kUnknown})),
         map(MatchImage("the pyramid's map", {batch, layout[1], layout[2], layout[3]})) {
     const auto fits = [&](int axis, int most) { return layout[axis] && layout[axis] <= most; };
     if (!fits(4, kMaxLevels) || !fits(5, 2) || !fits(6, 2)) {
@@ -81,6 +83,14 @@ struct PyramidLayout {
     geometry.halves_x = layout[6] - 1;
   }
 
+  static Shape WithGrid(Shape layout) {
+    if (layout.rank() == 7) layout.dims.insert(layout.dims.end(), {layout[1], layout[2]});
+    return layout;
+  }
+
+  // The layout of the first map, which has one level.
+  PyramidLayout OfFirst() const { return {map[0], {0, layout[7], layout[8], map[3], 1, 1, 1}}; }
+
   // The layout of a tensor that claims to be a packed pyramid.
   static PyramidLayout Of(const Shape& packed, const Shape& layout) {
     const auto match = [&](const Shape& want) {
@@ -95,20 +105,30 @@ struct PyramidLayout {
   PyramidGeometry geometry;
 };
 
-// (map, the first map, whose shape it must have) -> packed levels, layout
+// (map, the first map) -> packed levels, layout. The two have one shape, unless `any_grid` lets
+// their heights and widths differ.
 struct Pyramid : Description {
   Pyramid(const Attributes& attributes, const Shapes& inputs)
-      : pyramid(Describe(attributes, inputs)) {}
+      : layout(Describe(attributes, inputs)), pyramid(MapOf(attributes, inputs)[0], layout) {}
 
-  static PyramidLayout Describe(const Attributes& attributes, const Shapes& inputs) {
-    const Shape map = Match("second", inputs[0], "[N, H, W, C]", MatchImage("first", inputs[1]));
-    const int levels = attributes.Int("levels", 1, kMaxLevels);
-    const std::array<int, 2> pool = attributes.Pair("pool", 1, 2);
-    return {map[0], {0, map[1], map[2], map[3], levels, pool[0], pool[1]}};
+  static Shape MapOf(const Attributes& attributes, const Shapes& inputs) {
+    Shape want = MatchImage("first", inputs[1]);
+    if (attributes.Bool("any_grid")) want.dims[1] = want.dims[2] = kUnknown;
+    return Match("second", inputs[0], "[N, H, W, C]", want);
   }
 
-  Shapes OutputShapes() const { return {pyramid.packed, pyramid.layout}; }
+  static Shape Describe(const Attributes& attributes, const Shapes& inputs) {
+    const Shape map = MapOf(attributes, inputs), first = MatchImage("first", inputs[1]);
+    const int levels = attributes.Int("levels", 1, kMaxLevels);
+    const std::array<int, 2> pool = attributes.Pair("pool", 1, 2);
+    Shape layout{0, map[1], map[2], map[3], levels, pool[0], pool[1]};
+    if (attributes.Bool("any_grid")) layout.dims.insert(layout.dims.end(), {first[1], first[2]});
+    return layout;
+  }
 
+  Shapes OutputShapes() const { return {pyramid.packed, layout}; }
+
+  Shape layout;
   PyramidLayout pyramid;
 };
 

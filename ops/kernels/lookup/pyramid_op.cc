@@ -8,6 +8,7 @@ FLOWOPS_REGISTER_OP(Pyramid)
     .Output("layout: T")
     .Attr("levels: int")
     .Attr("pool: list(int)")
+    .Attr("any_grid: bool = false")
     .Attr(FLOWOPS_FLOAT_TYPE);
 
 FLOWOPS_REGISTER_OP(PyramidGrad)

@@ -52,8 +52,8 @@ class Tile {
         second_(call.inputs[1].as()),
         coords_(call.inputs[3].as()),
         pitch_(g.rows + 1),
-        max_area_(kTargets + std::min(g.rows + 1 + 2 * kGroupReach, g.first.height) *
-                                 std::min(g.columns + 1 + 2 * kGroupReach, g.first.width)),
+        max_area_(kTargets + std::min(g.rows + 1 + 2 * kGroupReach, g.second.height) *
+                                 std::min(g.columns + 1 + 2 * kGroupReach, g.second.width)),
         features_(int64_t{g.first.padded_channels} * kPixels),
         cells_(g.Cells() * kPixels),
         products_(max_area_ * kPixels),

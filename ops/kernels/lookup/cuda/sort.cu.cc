@@ -139,7 +139,7 @@ WindowOrder SortWindows(const LookupGeometry& g, const GpuCall& call) {
 }
 
 WindowOrder SortScatteredWindows(const LookupGeometry& g, const GpuCall& call) {
-  return LaunchSort(g, kWarpSide, false, call);
+  return LaunchSort(g, kWarpSide, !g.IsDense(), call);
 }
 
 }  // namespace flowops
