@@ -113,7 +113,7 @@ FLOWOPS_INLINE Look LookAt(const World& world, const Group& group, Look look, fl
 }
 
 // Solid 0 also sets what all share.
-FLOWOPS_CALLED void SetStage(uint32_t seed, const Settings& settings, float time, int index,
+FLOWOPS_INLINE void SetStage(uint32_t seed, const Settings& settings, float time, int index,
                              Stage& stage) {
   const World world = ChooseWorld(seed, settings);
   const Camera& camera = world.camera;
