@@ -4,7 +4,9 @@ import tensorflow as tf
 
 from tf_flowops import models
 
+QUICK = models.PRESETS["quick"].network.keywords["design"]
 MAKERS = {
+    "quick": lambda **options: models.Cascade(iterations=1, design=QUICK, **options),
     "cascade": lambda **options: models.Cascade(iterations=1, **options),
     "pwc": models.PWCNet,
     "flownetc": models.FlowNetC,

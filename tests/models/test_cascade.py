@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
 from tf_flowops import geometry, losses, models, pruning
 
 
@@ -73,8 +73,15 @@ def test_a_pair_does_not_depend_on_the_rest_of_its_batch():
         np.testing.assert_allclose(untrained()(frames, training=training)[1:2], alone, atol=1e-4)
 
 
-def test_the_mixture_loss_reaches_every_weight():
-    model = untrained()
+@functools.cache
+def polished():
+    keras.utils.set_random_seed(0)
+    return MAKERS["quick"]()
+
+
+@pytest.mark.parametrize("make", [untrained, polished])
+def test_the_mixture_loss_reaches_every_weight(make):
+    model = make()
     frames, true, valid = shifted_pairs(40, 56)
     with tf.GradientTape() as tape:
         loss = losses.mixture(true, model.predictions(frames, True, uncertainty=True), valid)
@@ -92,6 +99,51 @@ def test_the_mixture_is_likeliest_where_its_uncertainty_is_the_mean_error():
     best = min(candidates, key=lambda each: float(losses.mixture(true, [each])))
     error = np.linalg.norm(true, axis=-1).mean()
     assert np.mean(best.uncertainty) == pytest.approx(error, rel=0.06)
+
+
+def test_a_third_number_lets_the_uncertainty_follow_a_small_error():
+    true = np.random.default_rng(0).laplace(0, 0.03, (1, 100, 100, 2)).astype("f")
+    candidates = [
+        losses.Prediction(tf.zeros_like(true), np.full((1, 100, 100, 3), [20, 0, sharpness], "f"))
+        for sharpness in np.linspace(-1, 2, 41)
+    ]
+    best = min(candidates, key=lambda each: float(losses.mixture(true, [each])))
+    assert np.mean(best.uncertainty) == pytest.approx(
+        np.linalg.norm(true, axis=-1).mean(), rel=0.06
+    )
+
+
+def test_with_the_polish_equal_frames_give_zero_and_others_do_not():
+    first, second = shifted_pairs(21, 30)[0]
+    red_on_green = [
+        x[..., :1] * np.float32([1, -1, 0]) + np.float32([0, 1, 0]) for x in (first, second)
+    ]
+    pairs = (first, first), (first, second), red_on_green
+    flow = polished()([np.concatenate(frames) for frames in zip(*pairs, strict=True)]).numpy()
+    assert not np.any(flow[0])
+    assert np.all(np.abs(flow[1:]).mean((1, 2, 3)) > 0.01)
+
+
+def test_a_redesigned_network_starts_from_what_it_knew():
+    design = {"shared": False, "blocks": (2, 3, 1)}
+    model, frames = untrained(), list(shifted_pairs(24, 32)[0])
+    larger = model.redesigned(design)
+    assert larger.count_params() > 1.3 * model.count_params()
+    assert np.abs(larger(frames) - model(frames)).mean() < 0.05 * np.abs(model(frames)).mean()
+
+
+@pytest.mark.parametrize(
+    ("design", "message"),
+    [
+        ({"channels": (8, 8)}, "channels must be 3 sizes"),
+        ({"radii": (0, 3, 3)}, "radii must be between"),
+        ({"channels": (8, 16, 32)}, "a shared unit needs the same sizes"),
+        ({"least_contrast": 0}, "least_contrast must be above 0"),
+    ],
+)
+def test_a_design_that_cannot_work_is_refused(design, message):
+    with pytest.raises(ValueError, match=message):
+        models.Cascade(design=design)
 
 
 def test_it_can_be_pruned():

@@ -3,7 +3,7 @@
 from tf_flowops.models._base import FlowModel
 from tf_flowops.models._estimator import MAX_PIXELS, Estimator, InBetween, PairFlow, estimate
 from tf_flowops.models._load import load
-from tf_flowops.models.cascade import Cascade
+from tf_flowops.models.cascade import Cascade, CascadeDesign
 from tf_flowops.models.flownet import FlowNetC, PWCNet
 from tf_flowops.models.raft import RAFT
 
@@ -22,6 +22,7 @@ __all__ = [
     "MAX_PIXELS",
     "RAFT",
     "Cascade",
+    "CascadeDesign",
     "Estimator",
     "FlowModel",
     "FlowNetC",

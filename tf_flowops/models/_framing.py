@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike, sizes
@@ -26,6 +27,8 @@ def stack_frames(inputs: Any) -> tf.Tensor:
             "first and second must be batches of RGB frames of one shape [N, H, W, 3], "
             f"got {first.shape} and {second.shape}"
         )
+    if None not in (first.shape[0], second.shape[0]):
+        return tf.concat([first, second], 0)  # on a CPU, XLA's stack takes several times as long
     count, height, width, _ = sizes(first, 4)
     # Unlike concat, stack also refuses batches whose lengths turn out to differ at run time.
     return tf.reshape(tf.stack([first, second]), [2 * count, height, width, 3])
@@ -47,12 +50,20 @@ class Framing:
 
     def pad(self, images: tf.Tensor) -> tf.Tensor:
         """Repeats the edges."""
-        if self.is_exact:
-            return images
-        for axis, start in enumerate((self.top, self.left)):
-            nearest = tf.range(self.padded_size[axis]) - start
-            nearest = tf.clip_by_value(nearest, 0, self.size[axis] - 1)
-            images = tf.gather(images, nearest, axis=axis + 1)
+        starts = self.top, self.left
+        for axis, start, extent, padded in zip(
+            (1, 2), starts, self.size, self.padded_size, strict=True
+        ):
+            if not isinstance(extent, int):
+                nearest = tf.clip_by_value(tf.range(padded) - start, 0, extent - 1)
+                images = tf.gather(images, nearest, axis=axis)
+            elif padded > extent:  # on a CPU, XLA's gather takes several times as long
+                first, last = (
+                    images[(slice(None),) * axis + (np.s_[k : k + 1],)] for k in (0, extent - 1)
+                )
+                images = tf.concat(
+                    [*[first] * start, images, *[last] * (padded - extent - start)], axis
+                )
         return images
 
     def crop(self, images: tf.Tensor) -> tf.Tensor:

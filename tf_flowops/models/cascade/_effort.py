@@ -4,6 +4,7 @@ In training both vary from pair to pair, so that the network is at home with any
 variation is a mask over one fixed computation, which XLA then compiles only once.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -18,7 +19,6 @@ USUAL_DEPTH = 3
 _MOST_DEPTH = 7
 _MOST_ITERATIONS = 1000
 _MOST_USEFUL_ITERATIONS = 24
-_USUAL_UPDATES = {FINE: 2, 0: 4, 1: 3, 2: 3, USUAL_DEPTH: 2}  # by depth; the last holds above too
 _SPLIT_SIDE = 6  # a map with a shorter side of this many cells gets a level above it
 _HURRIED_SHARE, _USUAL_DEPTH_SHARE, _GUESSED_SHARE = 0.15, 0.25, 0.1
 
@@ -30,7 +30,10 @@ def checked_iterations(iterations: object) -> int:
 class Effort:
     """The plan for one call. `frames` are a batch's first frames in training, and else None."""
 
-    def __init__(self, iterations: int, frames: tf.Tensor | None) -> None:
+    def __init__(
+        self, usual_updates: Sequence[int], iterations: int, frames: tf.Tensor | None
+    ) -> None:
+        self._usual_updates = usual_updates
         self._iterations = min(checked_iterations(iterations), _MOST_USEFUL_ITERATIONS)
         self._lots = None if frames is None else _lots(frames)
 
@@ -45,7 +48,8 @@ class Effort:
         """For each update of a level, 1 for the pairs that take it and 0 for the others."""
         # More updates help the coarse levels, but make the finest two drift.
         iterations = self._iterations if depth > 0 else min(self._iterations, USUAL_ITERATIONS)
-        count = -(-iterations * _USUAL_UPDATES[min(depth, USUAL_DEPTH)] // USUAL_ITERATIONS)
+        usual = self._usual_updates[min(depth, USUAL_DEPTH) - FINE]
+        count = -(-iterations * usual // USUAL_ITERATIONS)
         if self._lots is None:
             return [1.0] * count
         share = self._lots[0] / _HURRIED_SHARE

@@ -1,10 +1,10 @@
 """Cascade."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tf_flowops import functional, losses
@@ -14,13 +14,15 @@ from tf_flowops._core.registry import register
 from tf_flowops.losses import Prediction
 from tf_flowops.models._base import FRAMES_SHAPE, BuiltModel
 from tf_flowops.models._framing import Framing, read_at, stack_frames
+from tf_flowops.models._pruned_layers import places
+from tf_flowops.models.cascade._design import CascadeDesign
 from tf_flowops.models.cascade._effort import FINE, USUAL_ITERATIONS, Effort, checked_iterations
-from tf_flowops.models.cascade._encoder import CHANNELS, FINE_CHANNELS, Encoder, standardised
+from tf_flowops.models.cascade._encoder import Encoder, Residual, standardised
 from tf_flowops.models.cascade._level import Level
-from tf_flowops.models.cascade._parts import layer
+from tf_flowops.models.cascade._parts import FINE_CELL, layer
+from tf_flowops.models.cascade._polish import Polish, grey
 
 _CELL = 8  # the pixels to a side of a cell at depth 0
-_FINE_CELL = 4
 _LEAST_MOTION = 0.1  # in a level's cells
 
 # Each prediction of a call, with the pixels to a side of its cells.
@@ -40,6 +42,7 @@ class Cascade(BuiltModel):
             each level down to 1/64, three times at 1/32 and at 1/16, four times at 1/8 and twice at
             1/4. Fewer scale those counts, rounding up. More add updates from 1/16 up, and values
             past 24 count as 24.
+        design: the sizes of its parts, as a `CascadeDesign` or a dict of some of its fields.
     """
 
     safe_in_half = True
@@ -48,19 +51,48 @@ class Cascade(BuiltModel):
         {"optimizer": "muon", "learning_rate": 2e-3, "weight_decay": 0.05, "size": (384, 512)}
     )
 
-    def __init__(self, *, iterations: int = USUAL_ITERATIONS, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        iterations: int = USUAL_ITERATIONS,
+        design: CascadeDesign | Mapping[str, Any] = CascadeDesign(),  # noqa: B008
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.iterations, dtype = checked_iterations(iterations), self.dtype_policy
-        self.feature_encoder = Encoder(dtype)
-        self.coarse_level = Level(CHANNELS, 96, pyramid_levels=3, radius=3, factor=2, dtype=dtype)
-        self.to_fine_state = layer(CHANNELS, FINE_CHANNELS, 1, gain=0.7, dtype=dtype)
-        self.fine_level = Level(
-            FINE_CHANNELS, 48, pyramid_levels=2, radius=2, factor=_FINE_CELL, dtype=dtype
+        self.design = design = (
+            design if isinstance(design, CascadeDesign) else CascadeDesign(**design)
         )
+        fine, middle, coarse = design.channels
+        self.feature_encoder = Encoder(design, dtype)
+        self.coarse_level = Level(*design.unit(2), factor=2, dtype=dtype)
+        self.to_fine_state = layer(middle, fine, 1, gain=0.7, dtype=dtype)
+        self.fine_level = Level(*design.unit(0), factor=FINE_CELL, dtype=dtype)
+        self.middle_level = None if design.shared else Level(*design.unit(1), factor=2, dtype=dtype)
+        self.to_middle_state = (
+            None if middle == coarse else layer(coarse, middle, 1, gain=0.7, dtype=dtype)
+        )
+        self.polish = Polish(fine, design.polishes, dtype) if design.polishes else None
         self.build(FRAMES_SHAPE)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "iterations": self.iterations}
+        design = dataclasses.asdict(self.design)
+        return {**super().get_config(), "iterations": self.iterations, "design": design}
+
+    def redesigned(self, design: CascadeDesign | Mapping[str, Any]) -> "Cascade":
+        """A Cascade of another design to train on, which keeps every weight that fits.
+
+        A new unit at 1/8 starts as the shared one, and a new block changes almost nothing.
+        """
+        other = Cascade(iterations=self.iterations, design=design, dtype=self.dtype_policy)
+        own = {path: place.layer for path, place in places(self)}
+        for path, (*_, new) in places(other):
+            old = own.get(path) or own.get(path.replace("middle_level", "coarse_level"))
+            if isinstance(new, Residual) and old is None:
+                new.quieten()
+            elif hasattr(new, "kernel") and old and old.kernel.shape == new.kernel.shape:
+                new.set_weights(old.get_weights())
+        return other
 
     def call(  # type: ignore[override]
         self,
@@ -78,10 +110,6 @@ class Cascade(BuiltModel):
         """
         _, final, _ = self._run(inputs, iterations, initial_flow, training)
         return (final.flow, final.uncertainty) if uncertainty else final.flow
-
-    def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        flow = super().compute_output_spec(inputs)
-        return (flow, keras.KerasTensor(flow.shape[:-1])) if kwargs.get("uncertainty") else flow
 
     def predictions(  # type: ignore[override]
         self,
@@ -104,7 +132,9 @@ class Cascade(BuiltModel):
     def encode(self, frames: TensorLike) -> list[tf.Tensor]:
         """The features of frames [N, H, W, 3] for `match`, so that a clip's are made only once."""
         frames = as_frames(frames, "frames")
-        return self.feature_encoder(Framing(size_of(frames), _CELL).pad(standardised(frames)))
+        framing = Framing(size_of(frames), _CELL)
+        frames = framing.pad(standardised(frames, self.design.least_contrast))
+        return [*self.feature_encoder(frames), *([grey(frames)] if self.polish else [])]
 
     def match(
         self,
@@ -123,7 +153,8 @@ class Cascade(BuiltModel):
         return (final.flow, final.uncertainty) if uncertainty else final.flow
 
     def _effort(self, iterations: int | None, frames: tf.Tensor | None) -> Effort:
-        return Effort(self.iterations if iterations is None else iterations, frames)
+        iterations = self.iterations if iterations is None else iterations
+        return Effort(self.design.updates, iterations, frames)
 
     def _run(
         self, inputs: Any, iterations: int | None, guess: TensorLike | None, training: bool
@@ -136,7 +167,7 @@ class Cascade(BuiltModel):
     def _descend(
         self, features: list[tf.Tensor], framing: Framing, effort: Effort, guess: TensorLike | None
     ) -> tuple[_Trail, Prediction]:
-        quarter, eighth = features
+        quarter, eighth, *greys = features
         if guess is not None:
             guess = framing.on_cells(guess, eighth, _CELL)
         trail: _Trail = []
@@ -144,11 +175,14 @@ class Cascade(BuiltModel):
         refined = self.fine_level.refine(
             quarter, _doubled(self.to_fine_state(state)), flow, effort.updates(FINE)
         )
-        trail += [(update, _FINE_CELL) for update in refined.updates]
-        flow, mixture = refined.updates[-1]
-        both = tf.concat([flow, tf.divide(mixture, _FINE_CELL)], -1)
-        both = framing.crop(functional.convex_upsample(both, refined.mask, _FINE_CELL))
-        return trail, Prediction(both[..., :2], both[..., 2:])
+        trail += [(update, FINE_CELL) for update in refined.updates]
+        flow, mixture = self.polish.correct(refined, *greys) if self.polish else refined.updates[-1]
+        # Apart, so that a program without the uncertainty does not enlarge it.
+        flow, mixture = (
+            framing.crop(functional.convex_upsample(each, refined.mask, FINE_CELL))
+            for each in (flow, tf.divide(mixture, FINE_CELL))
+        )
+        return trail, Prediction(flow, mixture)
 
     def _coarse(
         self,
@@ -166,8 +200,10 @@ class Cascade(BuiltModel):
             start = tf.nn.avg_pool2d(guess, 2**depth, 2**depth, "SAME") / 2**depth
 
         def from_above(trail: _Trail) -> tuple[tf.Tensor, tf.Tensor]:
-            coarser = self.feature_encoder.coarser(features)
+            coarser = self.feature_encoder.coarser(features, depth)
             state, flow = self._coarse(coarser, depth + 1, effort, guess, trail)
+            if not depth and self.to_middle_state:
+                state = self.to_middle_state(state)
             state, flow = (x[:, :height, :width] for x in (_doubled(state), flow))
             if depth:
                 flow = start + _without_drift(flow - start)
@@ -181,7 +217,8 @@ class Cascade(BuiltModel):
             state, flow = from_above(trail) if above else from_nothing()
         else:
             state, flow = tf.cond(above, lambda: from_above([]), from_nothing)
-        refined = self.coarse_level.refine(features, state, flow, effort.updates(depth))
+        level = self.coarse_level if depth or not self.middle_level else self.middle_level
+        refined = level.refine(features, state, flow, effort.updates(depth))
         doubled = functional.convex_upsample(refined.updates[-1].flow, refined.mask, 2)
         cell = _CELL * 2**depth
         # A coarser cell is too large for its error to be told by the pixel.

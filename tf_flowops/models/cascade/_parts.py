@@ -7,9 +7,12 @@ import tensorflow as tf
 
 from tf_flowops.models._blocks import convolution
 
+FINE_CELL = 4
+"""The pixels to a side of a cell of the finest level."""
+
 
 def layer(
-    channels: int, filters: int, size: int = 3, *, gain: float = 1.0, **options: Any
+    channels: int, filters: int, size: Any = 3, *, gain: float = 1.0, **options: Any
 ) -> keras.layers.Conv2D:
     """A convolution that starts at `gain` times He's deviation."""
     start = keras.initializers.VarianceScaling(2 * gain**2)
