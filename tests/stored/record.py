@@ -77,7 +77,8 @@ def public_interface(module=tf_flowops):
             function = member.__init__ if is_class else member
             is_ours = getattr(function, "__module__", "").startswith("tf_flowops")
             interface[path] = parameters(function) if is_ours else []  # Keras's own may change
-            for method, value in vars(member).items() if is_class else ():
+            owners = [c for c in getattr(member, "__mro__", ()) if "tf_flowops" in c.__module__]
+            for method, value in (item for owner in owners for item in vars(owner).items()):
                 if method[0] != "_" and isinstance(value, classmethod | type(parameters)):
                     interface[f"{path}.{method}"] = parameters(getattr(member, method))
     return interface
