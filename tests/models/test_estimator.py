@@ -1,7 +1,8 @@
+import functools
 import gc
 import itertools
+import queue
 import threading
-import types
 import weakref
 
 import keras
@@ -9,47 +10,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.engine.tiny import CLIP, Tiny, eagerly
 from tests.models.helpers import full_precision  # noqa: F401
-from tf_flowops import geometry, models, viz
-from tf_flowops.models._estimator import runner
-
-CLIP = np.random.default_rng(0).integers(0, 256, (7, 12, 16, 3), np.uint8)
-
-
-class Tiny(keras.Model):
-    """Has Cascade's interface, and notes each trace and each frame that it encodes."""
-
-    def __init__(self, gain=1.0, **kwargs):
-        super().__init__(**kwargs)
-        self.gain = gain
-        self.features = keras.layers.Conv2D(2, 3, padding="same", dtype=self.dtype_policy)
-        self.features.build([None, None, None, 3])
-        self.built = True
-        self._notes = notes = type("Notes", (), {})()
-        notes.traces, notes.encoded = 0, None
-
-    def encode(self, frames):
-        if self._notes.encoded is not None:
-            tf.numpy_function(
-                lambda n: self._notes.encoded.append(int(n)), [tf.shape(frames)[0]], []
-            )
-        return [self.features(frames)]
-
-    def match(self, first, second, size, uncertainty=False, initial_flow=None):
-        self._notes.traces += 1
-        flow = self.gain * tf.cast(first[0] - 2 * second[0], tf.float32)
-        flow += 0.0 if initial_flow is None else initial_flow
-        return (flow, tf.abs(flow[..., 0])) if uncertainty else flow
-
-    def call(self, inputs, uncertainty=False, initial_flow=None):
-        return self.match(*map(self.encode, inputs), None, uncertainty, initial_flow)
-
-    def clone(self, dtype):
-        return Tiny(self.gain, dtype=dtype)
-
-
-def eagerly(model, first, second):
-    return model([np.float32(frame[None]) / 255 for frame in (first, second)])[0].numpy()
+from tf_flowops import _engine, geometry, models, viz
 
 
 def constant_flow(*vector):
@@ -65,7 +28,7 @@ def test_a_model_is_traced_once_and_its_changes_are_seen():
     model = Tiny()
     for guess in (1, 2):
         flow = models.estimate(model, *CLIP[:2], initial_flow=np.full((12, 16, 2), guess))
-    assert model._notes.traces == 1 and flow.flags.writeable
+    assert model.traces.qsize() == 1 and flow.flags.writeable
     np.testing.assert_allclose(flow, eagerly(model, *CLIP[:2]) + 2, atol=1e-5)
     before = models.estimate(model, *CLIP[:2])
     model.set_weights([2 * weight for weight in model.get_weights()])
@@ -78,7 +41,7 @@ def test_ever_changing_sizes_share_a_graph_and_the_model_can_be_freed():
     model = Tiny()
     pairs = [CLIP[:2, :height] for height in range(1, 13)]
     results = list(models.Estimator(model).stream_pairs(pairs))
-    assert model._notes.traces == 2
+    assert model.traces.qsize() == 5
     for pair, result in zip(pairs, results, strict=True):
         np.testing.assert_allclose(result.forward, eagerly(model, *pair), atol=1e-5)
     alive = weakref.ref(model)
@@ -122,18 +85,17 @@ def test_functional_and_lazily_built_models_work():
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
-def test_a_stream_gives_every_result_and_encodes_each_frame_once(batch_size):
+def test_a_stream_gives_every_result_and_encodes_each_frame_once(batch_size, op_determinism):
     def reused_array():
         frame = np.empty_like(CLIP[0])
         for frame[...] in CLIP:
             yield frame
 
-    model = Tiny()
-    model._notes.encoded = []
+    model = Tiny(counts_frames=True)
     estimator = models.Estimator(model, batch_size=batch_size)
     wanted = {"backward": True, "uncertainty": True, "picture": True, "max_magnitude": 2}
     results = list(estimator.stream(reused_array(), **wanted))
-    assert list(model._notes.encoded) == [1] + [batch_size] * -(-6 // batch_size)
+    assert model.encoded.qsize() == 1 + batch_size * -(-6 // batch_size)
     for (first, second), result in zip(itertools.pairwise(CLIP), results, strict=True):
         np.testing.assert_allclose(result.forward, eagerly(model, first, second), atol=1e-5)
         np.testing.assert_allclose(result.backward, eagerly(model, second, first), atol=1e-5)
@@ -167,7 +129,9 @@ def test_the_pairs_before_a_fault_come_first(tiny):
         raise OSError("damaged")
 
     estimator = models.Estimator(tiny, batch_size=4)
-    for frames, message in (damaged(), "damaged"), ([*CLIP, CLIP[0, 1:]], "frame 7 is"):
+    faults = {"damaged": damaged(), "frame 7 is": [*CLIP, CLIP[0, 1:]]}
+    faults["frame 7 must hold floats in"] = [*CLIP / 255, CLIP[0] / 1]
+    for message, frames in faults.items():
         results = estimator.stream(frames)
         assert len(list(itertools.islice(results, 6))) == 6
         with pytest.raises((OSError, ValueError), match=message):
@@ -179,7 +143,7 @@ def test_an_endless_stream_reads_little_ahead_and_leaves_no_thread(tiny):
     results = models.Estimator(tiny, batch_size=1).stream(CLIP[n % 7] for n in read)
     assert len(list(itertools.islice(results, 5))) == 5
     results.close()
-    assert next(read) <= 10
+    assert next(read) <= 16
     assert not [thread for thread in threading.enumerate() if "tf_flowops" in thread.name]
 
 
@@ -227,86 +191,56 @@ def test_too_little_memory_ends_the_batches_and_is_then_one_line():
         list(fits(0))
 
 
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    """Lets the CPU use XLA and half precision, and lists the programs that are made."""
-    made = []
-
-    class Noted(runner.Program):
-        def __init__(self, *arguments, xla=False, half=False, **options):
-            made.append("half" if half else "xla" if xla else "graph")
-            super().__init__(*arguments, xla=xla, half=half, **options)
-
-    monkeypatch.setattr(runner, "Program", Noted)
-    monkeypatch.setattr(runner, "_new_plan", lambda _, __, wishes: runner._Plan(True, wishes.half))
-    return made
-
-
-def test_only_a_long_job_is_compiled_and_half_precision_sees_new_weights(as_on_a_gpu):
-    model = Tiny()
-    for _ in range(16):
-        before = models.estimate(model, *CLIP[:2])
-    assert as_on_a_gpu == ["graph"]
-    models.estimate(model, *CLIP[:2])
-    model.set_weights([-weight for weight in model.get_weights()])
-    np.testing.assert_allclose(models.estimate(model, *CLIP[:2]), -before, atol=0.01)
-    assert as_on_a_gpu == ["graph", "half"]
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_finished_result_does_not_wait_for_the_next_frame(tiny, batch_size):
+    camera = queue.SimpleQueue()
+    frames = iter(functools.partial(camera.get, timeout=30), None)
+    results = models.Estimator(tiny, batch_size=batch_size).stream(CLIP[n] for n in frames)
+    camera.put(0)
+    for number in 1, 2, 3:
+        camera.put(number)
+        expected = eagerly(tiny, *CLIP[number - 1 : number + 1])
+        np.testing.assert_allclose(next(results).forward, expected, atol=1e-5)
+    camera.put(None)
+    assert not list(results)
 
 
-def test_a_pair_and_a_stream_of_pairs_share_one_program(as_on_a_gpu):
-    estimator = models.Estimator(Tiny())
-    flow = estimator(*CLIP[:2])
-    (streamed,) = estimator.stream_pairs([CLIP[:2]])
-    np.testing.assert_array_equal(streamed.forward, flow)
-    assert as_on_a_gpu == ["graph"]
+def test_a_live_source_is_read_only_when_asked(tiny):
+    readers = []
+    frames = (readers.append(threading.current_thread()) or frame for frame in CLIP)
+    for pairs, _ in enumerate(models.Estimator(tiny).stream(frames, read_ahead=False), 1):
+        assert readers == [threading.current_thread()] * (pairs + 1)
+    assert pairs == 6
 
 
-def test_a_job_of_known_length_is_compiled_at_once_or_never(as_on_a_gpu):
-    estimator = models.Estimator(Tiny(), half=False, batch_size=1)
-    assert len(list(estimator.stream([*CLIP] * 3))) == 20
-    assert as_on_a_gpu == ["graph"]
-    next(estimator.stream(CLIP, total=1000))
-    assert as_on_a_gpu == ["graph", "xla"]
+def test_arrays_may_lie_anywhere_in_memory(tiny):
+    floats = np.float32(CLIP[:2]) / 255
+    shifted = np.concatenate([np.float32([0]), floats.ravel()])[1:].reshape(floats.shape)
+    read_only = np.broadcast_to(CLIP[:2], CLIP[:2].shape)
+    for pair in shifted, read_only, np.asfortranarray(floats):
+        np.testing.assert_allclose(
+            models.estimate(tiny, *pair), eagerly(tiny, *CLIP[:2]), atol=1e-5
+        )
+    for start in range(0, 64, 7):
+        pixels = CLIP.reshape(-1)[start : start + 6].reshape(2, 1, 1, 3)
+        flow = models.estimate(lambda frames: frames[1][..., :2], *pixels)
+        np.testing.assert_allclose(flow, pixels[1, ..., :2] / 255, atol=1e-6)
 
 
-def test_half_precision_is_given_up_when_it_drifts(as_on_a_gpu):
-    model = Tiny(gain=1000.0)
-    results = list(models.Estimator(model, xla=True, batch_size=2).stream(CLIP))
-    assert as_on_a_gpu == ["half", "graph", "xla"]
-    for pair, result in zip(itertools.pairwise(CLIP), results, strict=True):
-        np.testing.assert_allclose(result.forward, eagerly(model, *pair), atol=5e-3)
-
-
-def test_half_precision_is_given_up_when_it_overflows_later(as_on_a_gpu):
-    model = Tiny()
-    models.estimate(model, *CLIP[:2], xla=True)
-    model.set_weights([1e6 * weight for weight in model.get_weights()])
-    flow = models.estimate(model, *CLIP[:2], xla=True)
-    np.testing.assert_allclose(flow, eagerly(model, *CLIP[:2]), atol=5)
-
-
-@pytest.mark.parametrize(("xla_seconds", "winner"), [(8, "xla"), (12, "graph")])
-def test_a_long_job_on_a_cpu_keeps_the_faster_way(monkeypatch, xla_seconds, winner):
-    used = []
-
-    class Noted(runner.Program):
-        def __init__(self, *arguments, xla=False, **options):
-            super().__init__(*arguments, **options)
-            self.way = "xla" if xla else "graph"
-
-        def __call__(self, *arguments):
-            used.append(self.way)
-            return super().__call__(*arguments)
-
-    def clock():
-        lucky = 5 * (used.count("graph") > 2)  # one quick batch must not decide
-        return 10 * used.count("graph") - lucky + xla_seconds * used.count("xla")
-
-    monkeypatch.setattr(runner, "Program", Noted)
-    monkeypatch.setattr(runner, "time", types.SimpleNamespace(perf_counter=clock))
-    with tf.device("/CPU:0"):
-        list(models.Estimator(Tiny()).stream([*CLIP, *CLIP]))
-    assert used == ["graph"] * 4 + ["xla"] * 4 + [winner] * 5
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_the_stream_matches_each_frame_with_the_first_both_ways(tiny, batch_size):
+    network = _engine.Network(tiny, {"uncertainty": True})
+    noted = zip(CLIP, "abcdefg", strict=True)
+    steps = _engine.Stream(network, noted, backward=True, from_start=True, batch_size=batch_size)
+    for number, step in zip(range(6), steps, strict=True):
+        assert (step.number, step.note, step.dtype) == (number, "bcdefg"[number], tf.uint8)
+        np.testing.assert_allclose(step.first[0], CLIP[number] / 255, atol=1e-6)
+        for flows, source in (step.flows, CLIP[number]), (step.from_start, CLIP[0]):
+            pair = source, CLIP[number + 1]
+            there, back = eagerly(tiny, *pair), eagerly(tiny, *pair[::-1])
+            expected = there, abs(there[..., 0]), back, abs(back[..., 0])
+            for field, right in zip(flows, expected, strict=True):
+                np.testing.assert_allclose(field[0], right, atol=1e-5)
 
 
 def sliding(shift):

@@ -27,6 +27,8 @@ def compile(name):
     assert tf.function(square, jit_compile=True, autograph=False)(tf.constant(3.0)) == 9
 
 given = os.environ["XLA_FLAGS"]
+if sys.argv[2] == "untuned":
+    compile("before")
 with (
     mock.patch.object(tf.config, "get_visible_devices", return_value=["a GPU"]),
     mock.patch.object(tf.config.experimental, "get_device_details", return_value={}),
@@ -62,6 +64,9 @@ def test_xla_takes_the_flags_late_and_keeps_the_users(tmp_path, mode):
         assert ("triton_gemm: false" in options) == is_quick
         assert ("scheduling_mode: CONCURRENT" in options) == (is_quick and has_graphs)
         assert "min_graph_size: 7" in options and str(cuda) in options
+    if mode == "untuned":
+        before = next(dumps.glob("*before*.debug_options")).read_text()
+        assert sorted(options.splitlines()) == sorted(before.splitlines())
     assert bool(list(cache.glob("xla/*/*.pb"))) == (mode == "tuned")
 
 

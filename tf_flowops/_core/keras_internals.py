@@ -14,6 +14,33 @@ def all_layers(layer: keras.Layer) -> list[keras.Layer]:
     return layer._flatten_layers()
 
 
+def own_attributes(layer: keras.Layer) -> dict[str, Any]:
+    """Those that its call may read, without what Keras notes of calls, fits and saves."""
+    notes = _notes()
+    return {n: v for n, v in vars(layer).items() if n not in notes and not n.startswith("_self_")}
+
+
+@functools.cache
+def _notes() -> set[str]:
+    read = {"_layers", "_dtype_policy", "_trainable", "autocast", "_seed_generators"}
+    read |= {"_trainable_variables", "_non_trainable_variables"}
+    later = {
+        "stop_training",
+        "stop_evaluating",
+        "stop_predicting",
+        "_compile_config",
+        "_input_spec",
+    }
+    later |= {
+        "history",
+        "optimizer",
+        "_eval_epoch_iterator",
+        "_tracked",
+        "_compiled_trainable_state",
+    }
+    return vars(keras.Model(name="bare")).keys() - read | later
+
+
 def exchange_part(owner: keras.Layer, old: keras.Layer, new: keras.Layer) -> None:
     """Makes a built layer count `new` among its parts, in the place of `old`."""
     owner._tracker.replace_tracked_value("layers", old, new)

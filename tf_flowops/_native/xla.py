@@ -9,14 +9,13 @@ import re
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.python.framework.ops import uid
 
 from tf_flowops import _native
-from tf_flowops._native import cudnn
+from tf_flowops._native import cudnn, tf_internals
 
 _CACHE_BYTES = 2 << 30
 _NUMBERS_PER_TRACE = 1 << 19
@@ -28,7 +27,7 @@ _QUICK = {
     "xla_gpu_exclude_nondeterministic_ops": "true",
 }
 _CUDA_GRAPHS = {
-    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
+    "xla_gpu_enable_command_buffer": "+CONVOLUTION",
     "xla_gpu_graph_min_graph_size": "1",
     "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
 }
@@ -60,11 +59,11 @@ def tune_xla() -> None:
             return
         _tuned = True
         _add_flags("XLA_FLAGS", _known_flags())
-        _reread_xla_flags()
+        tf_internals.reread_xla_flags()
         if folder := _cache_folder():
             flags = {_CACHE_FLAG: str(folder), "tf_xla_persistent_cache_device_types": "GPU"}
             _add_flags("TF_XLA_FLAGS", flags)
-            _reread_cache_flags()
+            tf_internals.reread_cache_flags()
         cudnn.start_with_the_devices()
 
 
@@ -83,21 +82,34 @@ def quick_compilation() -> Iterator[None]:
             _show_xla({name: _UNDONE[name] for name in flags})
 
 
+@contextlib.contextmanager
+def quick_first_run() -> Iterator[None]:
+    """A graph that first runs inside takes cuDNN's first choices. Timing them all takes seconds."""
+    name = "TF_CUDNN_USE_AUTOTUNE"
+    if name in os.environ or not tf.config.get_visible_devices("GPU"):
+        yield
+        return
+    os.environ[name] = "0"
+    try:
+        yield
+    finally:
+        os.environ.pop(name, None)
+
+
 def settle_trace_number() -> None:
     """Lets the next process find the program that is being traced in XLA's cache.
 
     The cache's key holds a number that also counts every tensor made so far. This rounds it
     up, so no other thread may make tensors from now until the trace has ended.
     """
-    while uid() % _NUMBERS_PER_TRACE:
-        pass
+    tf_internals.round_up_trace_number(_NUMBERS_PER_TRACE)
 
 
 def _show_xla(flags: dict[str, str]) -> None:
     """Sets the flags that the user has not, and leaves the environment as it was."""
     before = os.environ.get("XLA_FLAGS")
     _add_flags("XLA_FLAGS", flags)
-    _reread_xla_flags()
+    tf_internals.reread_xla_flags()
     os.environ.pop("XLA_FLAGS")
     os.environ.update({} if before is None else {"XLA_FLAGS": before})
 
@@ -132,7 +144,7 @@ def _add_flags(variable: str, flags: dict[str, str]) -> None:
 def _quoted(value: str) -> str:
     return (
         value
-        if re.fullmatch(r"[\w,./-]+", value)
+        if re.fullmatch(r"[\w,./+-]+", value)
         else '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
     )
 
@@ -157,7 +169,7 @@ def _cache_folder() -> Path | None:
     except (OSError, ImportError) as error:
         warnings.warn(f"tf_flowops cannot keep compiled programs: {error}", stacklevel=3)
         return None
-    _drop_oldest(root)
+    drop_oldest(root.glob("*/*.pb"), _CACHE_BYTES)
     return folder
 
 
@@ -168,33 +180,10 @@ def _cudnn_version() -> int | None:
     return None
 
 
-def _drop_oldest(root: Path) -> None:
+def drop_oldest(files: Iterable[Path], most_bytes: int) -> None:
     with contextlib.suppress(FileNotFoundError):  # another process is doing the same
         total = 0
-        for file in sorted(root.glob("*/*.pb"), key=os.path.getmtime, reverse=True):
+        for file in sorted(files, key=os.path.getmtime, reverse=True):
             total += file.stat().st_size
-            if total > _CACHE_BYTES:
+            if total > most_bytes:
                 file.unlink()
-
-
-# TensorFlow reads both variables when it first lists its devices, which making a model does. Only
-# its C++ interface reads them again. These symbols are the same from 2.20 to 2.22.
-
-
-def _reread_xla_flags() -> None:
-    # Never after XLA's ResetFlagValues, which frees the string that --xla_gpu_cuda_data_dir sets.
-    library = ctypes.CDLL("libtensorflow_cc.so.2")
-    library._ZN3xla28ParseDebugOptionFlagsFromEnvEb(True)
-
-
-def _reread_cache_flags() -> None:
-    library = ctypes.CDLL("libtensorflow_cc.so.2")
-    flags = (ctypes.c_void_p * 3)()  # an empty std::vector
-    library["_ZN10tensorflow33AppendMarkForCompilationPassFlagsEPSt6vectorIN3tsl4FlagESaIS2_EE"](
-        flags
-    )
-    variable = b"TF_XLA_FLAGS"
-    library[
-        "_ZN3xla33ParseFlagsFromEnvAndIgnoreUnknownESt17basic_string_viewIcSt11char_traitsIcEE"
-        "RKSt6vectorIN3tsl4FlagESaIS6_EEb"
-    ](ctypes.c_size_t(len(variable)), variable, flags, True)

@@ -1,7 +1,9 @@
 """Flow networks. Each maps RGB frames `[first, second]` in [0, 1], of any size, to flow."""
 
+from tf_flowops._engine import MAX_PIXELS
+from tf_flowops.clips import InBetween, PairFlow
 from tf_flowops.models._base import FlowModel
-from tf_flowops.models._estimator import MAX_PIXELS, Estimator, InBetween, PairFlow, estimate
+from tf_flowops.models._estimator import Estimator, estimate
 from tf_flowops.models._load import load
 from tf_flowops.models.cascade import Cascade, CascadeDesign
 from tf_flowops.models.flownet import FlowNetC, PWCNet

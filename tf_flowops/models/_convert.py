@@ -11,10 +11,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_flowops._contract import require_uncertainty
 from tf_flowops._core.files import check_size, write_atomically
+from tf_flowops._engine import MAX_PIXELS
 from tf_flowops.extras import import_tool
 from tf_flowops.models._base import FlowModel
-from tf_flowops.models._estimator import MAX_PIXELS, Estimator
 from tf_flowops.models._export import export_portable
 
 _SAVED_MODEL_ENTRIES = ("saved_model.pb", "fingerprint.pb", "variables", "assets")
@@ -36,8 +37,8 @@ def export_checked(
     The export maps the frames "first" and "second" to "flow", and "uncertainty" if asked for.
     """
     convert = _converter(path, size)
-    if uncertainty and not Estimator(model).has_uncertainty:
-        raise ValueError(f"a {type(model).__name__} gives no uncertainty")
+    if uncertainty:
+        require_uncertainty(model)
     if isinstance(model, FlowModel) and model.compute_dtype != "float32":
         model = model.clone(dtype="float32")
     specs = [tf.TensorSpec([1, *size, 3] if size else [None] * 3 + [3], name=n) for n in _INPUTS]

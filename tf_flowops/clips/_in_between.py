@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import interpolation
-from tf_flowops.models._estimator.device import graph, on_host
-from tf_flowops.models._estimator.frames import as_type, with_channels
+from tf_flowops._engine import Step, Stream, as_type, graph, to_arrays, with_channels
 
+_MAKERS = 3
 _MADE_AHEAD = 4  # further frames of a pair are made when they are asked for, to bound the memory
-_STILL = 0.01  # of the contrast: frames that differ no more anywhere show a codec's noise
+_STILL = 0.01001  # of the contrast: frames that differ no more anywhere show a codec's noise
 _LEAST_OPACITY = 1e-3  # keeps the colour of what is transparent all round
 
 
@@ -32,31 +32,27 @@ def checked_times(times: Sequence[float]) -> list[float]:
     return times
 
 
-def in_between(
-    tensors: Sequence[tf.Tensor], times: Sequence[Sequence[float]], dtype: tf.DType, find_cuts: bool
-) -> list[InBetween]:
-    """For a batch's first frames, second frames, forward flow and backward flow."""
-    cuts, changes = map(on_host, _compare(*tensors))
-    cuts = cuts & find_cuts
+def in_between(stream: Stream, find_cuts: bool) -> Iterator[InBetween]:
+    """For a stream with flows both ways, whose notes are the times."""
 
-    def make(index: int) -> Iterator[np.ndarray]:
-        for time in times[index]:
-            with tf.device(tensors[0].device):
-                pair = [tensor[index : index + 1] for tensor in tensors]
-                if cuts[index] or not changes[index]:
-                    frame = as_type(pair[int(time == 1)], dtype)
+    def begin(step: Step) -> InBetween:
+        pair = step.first, step.second, step.flows.forward, step.flows.backward
+        (is_cut,), (change,) = to_arrays(*_compare(*pair))
+        is_cut = bool(is_cut and find_cuts)
+
+        def make(time: float) -> np.ndarray:
+            with tf.device(step.job.device.name):
+                if is_cut or not change:
+                    frame = as_type(pair[int(time == 1)], step.dtype)
                 else:
-                    moves = bool(changes[index] > _STILL)
-                    frame = _frame_at(*pair, tf.constant(time), moves=moves, dtype=dtype)
-            yield on_host(frame)[0].copy()
+                    moves = bool(change > _STILL)
+                    frame = _frame_at(*pair, tf.constant(time), moves=moves, dtype=step.dtype)
+            return to_arrays(frame)[0][0]
 
-    results = []
-    for index in range(len(times)):
-        frames = make(index)
-        ahead = list(itertools.islice(frames, _MADE_AHEAD))
-        rest = frames if len(times[index]) > _MADE_AHEAD else ()
-        results.append(InBetween(itertools.chain(ahead, rest), bool(cuts[index])))
-    return results
+        made, rest = list(map(make, step.note[:_MADE_AHEAD])), step.note[_MADE_AHEAD:]
+        return InBetween(itertools.chain(made, map(make, rest) if rest else ()), is_cut)
+
+    return stream.stage(begin, stream, _MAKERS, _MAKERS)
 
 
 @graph

@@ -1,18 +1,22 @@
 """Checks frames, and takes them to the device in their own type."""
 
-import math
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike
-from tf_flowops.models._estimator.device import current_device, graph
+from tf_flowops._engine.devices import graph
 
 MAX_PIXELS = 2**26  # twice an 8K frame
 # Resampling and noise leave [0, 1] by a little. Frames in [0, 255] or [-1, 1] leave it by more.
 _OVERSHOOT = 0.5
-_ALIGNMENT = 64  # TensorFlow copies an array that starts anywhere else
+_ALIGNMENT = 64  # bytes
+
+
+class BadFramesError(ValueError):
+    """No fault of the model."""
 
 
 def as_batch(frames: TensorLike, name: str) -> np.ndarray:
@@ -38,46 +42,50 @@ def check_size(size: Sequence[int], name: str) -> None:
         raise ValueError(f"{name} is {width}x{height}, past the limit of {MAX_PIXELS} pixels")
 
 
+def check_range(frames: np.ndarray, name: str) -> None:
+    if frames.dtype.kind == "f":
+        darkest, brightest = frames[..., :3].min(), frames[..., :3].max()
+        if not (darkest >= -_OVERSHOOT and brightest <= 1 + _OVERSHOOT):
+            raise BadFramesError(
+                f"{name} must hold floats in [0, 1], got values from {darkest:g} to {brightest:g}"
+            )
+
+
 def sent_type(frames: np.ndarray) -> np.dtype:
     return np.dtype(np.float32 if frames.dtype.kind == "f" else frames.dtype.str[1:])
 
 
-def empty_batch(like: np.ndarray, count: int) -> np.ndarray:
-    """Room for `count` frames, which `upload` can read where they lie."""
-    shape, dtype = (count, *like.shape[1:]), sent_type(like)
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
 def copy_of(frames: np.ndarray) -> np.ndarray:
-    batch = empty_batch(frames, len(frames))
-    batch[...] = frames
-    return batch
+    """For frames that wait, since their reader may use its array again."""
+    return np.array(frames, sent_type(frames), order="C")
 
 
-def upload(batches: dict[str, np.ndarray]) -> list[tf.Tensor]:
-    """Named batches from `empty_batch` as floats in [0, 1] on the device, with all channels."""
-    for name, batch in batches.items():
-        if batch.dtype.kind == "f":  # checked here, since asking the device would wait for it
-            _check_range(batch[..., :3], name)
-    views = (tf.experimental.dlpack.from_dlpack(batch.__dlpack__()) for batch in batches.values())
-    return _as_floats(*views, device=current_device())
+def upload(device: str, *batches: Sequence[np.ndarray]) -> list[tf.Tensor]:
+    """Joins each batch's arrays [N, H, W, C] as floats in [0, 1] on the device."""
+    pieces = [[piece for frames in batch for piece in _pieces(frames)] for batch in batches]
+    sent = _as_floats(*itertools.chain(*pieces), counts=tuple(map(len, pieces)), device=device)
+    shapes = ([-1, *batch[0].shape[1:]] for batch in batches)
+    return list(map(tf.reshape, sent, shapes))
 
 
-def _check_range(colours: np.ndarray, name: str) -> None:
-    darkest, brightest = colours.min(), colours.max()
-    if not (darkest >= -_OVERSHOOT and brightest <= 1 + _OVERSHOOT):
-        raise ValueError(
-            f"{name} must hold floats in [0, 1], got values from {darkest:g} to {brightest:g}"
-        )
+def _pieces(frames: np.ndarray) -> list[tf.Tensor]:
+    """A copy of the first few values, and a view of the others, which start where a tensor may."""
+    values = np.require(frames, sent_type(frames), ("C", "A", "W")).reshape(-1)
+    spare = np.empty(2 * _ALIGNMENT, values.dtype)
+    start, place = (-array.ctypes.data % _ALIGNMENT // array.itemsize for array in (values, spare))
+    head = spare[place : place + min(start, values.size)]
+    head[:] = values[:start]
+    return [tf.experimental.dlpack.from_dlpack(p.__dlpack__()) for p in (head, values[start:])]
 
 
 @graph
-def _as_floats(*batches: tf.Tensor, device: str) -> list[tf.Tensor]:
+def _as_floats(*pieces: tf.Tensor, counts: tuple[int, ...], device: str) -> list[tf.Tensor]:
+    each = iter(pieces)
+    # Several threads join them, into page-locked memory that the device reads at the bus's speed.
+    with tf.device("/CPU:0"):
+        joined = [tf.concat(list(itertools.islice(each, count)), 0) for count in counts]
     with tf.device(device):
-        sent = map(tf.identity, batches)
+        sent = map(tf.identity, joined)
         return [x if x.dtype.is_floating else tf.cast(x, tf.float32) / x.dtype.max for x in sent]
 
 

@@ -1,0 +1,203 @@
+"""How a job runs. Here the CPU says that it is a GPU, and the policy is the real one."""
+
+import subprocess
+import sys
+import threading
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests.engine.tiny import CLIP, Tiny, eagerly
+from tests.models.helpers import full_precision  # noqa: F401
+from tf_flowops import _engine, _native, models
+from tf_flowops._engine import devices, functions, programs
+from tf_flowops._native import tf_internals
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    monkeypatch.setattr(devices, "_capability", lambda name: (9, 0))
+    monkeypatch.setattr(_native, "cuda_architectures", (90,))
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """How the model ran each time. Compilations wait until `ran.compiler` is set."""
+    ways = type("Ways", (list,), {"compiler": threading.Event()})()
+    execute = tf_internals.execute
+
+    def noted(name, count, inputs, *attributes):
+        if name == "_XlaCompile":
+            assert ways.compiler.wait(60)
+        results = execute(name, count, inputs, *attributes)
+        if results and results[0].dtype == tf.bool and inputs[-1].dtype == tf.resource:
+            ways.append("xla" if name == "XlaLaunch" else "graph")
+        return results
+
+    monkeypatch.setattr(tf_internals, "execute", noted)
+    yield ways
+    ways.compiler.set()
+    _engine.compilations_done()
+
+
+def test_calls_go_on_while_xla_compiles_and_nothing_is_traced_again(gpu, ran):
+    model = Tiny()
+    estimator = models.Estimator(model, half=False)
+    flows = [estimator(*CLIP[:2]) for _ in range(40)]
+    ran.compiler.set()
+    _engine.compilations_done()
+    flows.append(estimator(*CLIP[:2]))
+    assert ran == ["graph"] * 40 + ["xla"] and model.traces.qsize() == 1
+    np.testing.assert_allclose(flows, [eagerly(model, *CLIP[:2])] * 41, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("capability", "options", "total", "way"),
+    [
+        ((9, 0), {}, 255, "graph"),
+        ((9, 0), {}, 256, "xla"),
+        ((9, 0), {"xla": False}, 1000, "graph"),
+        (None, {}, 1000, "graph"),
+        (None, {"xla": True}, 1, "xla"),
+    ],
+)
+def test_the_device_and_the_length_decide(gpu, ran, monkeypatch, capability, options, total, way):
+    monkeypatch.setattr(devices, "_capability", lambda name: capability)
+    ran.compiler.set()
+    model = Tiny()
+    results = models.Estimator(model, **options).stream(CLIP[:3], total=total, read_ahead=False)
+    next(results)
+    _engine.compilations_done()
+    flow = next(results).forward
+    assert ran[-1] == way
+    np.testing.assert_allclose(flow, eagerly(model, *CLIP[1:3]), atol=0.01)
+
+
+def test_with_op_determinism_the_same_call_is_the_first_to_get_xla(gpu, ran, op_determinism):
+    ran.compiler.set()
+    estimator = models.Estimator(Tiny())
+    for _ in range(34):
+        estimator(*CLIP[:2])
+    assert ran == ["graph"] * 32 + ["xla"] * 2
+
+
+def test_no_compiled_program_runs_while_another_compiles(gpu, ran):
+    ran.compiler.set()
+    model = Tiny()
+    models.estimate(model, *CLIP[:2], xla=True)
+    ran.compiler.clear()
+    next(models.Estimator(model).stream_pairs([CLIP[:2, :8]], total=1000))
+    while not programs._compiling:
+        pass
+    models.estimate(model, *CLIP[:2])
+    assert ran == ["xla", "graph", "graph"]
+
+
+def test_what_xla_refuses_stays_a_graph_unless_xla_was_asked_for(gpu, ran):
+    ran.compiler.set()
+    model = Tiny(counts_frames=True)
+    estimator = models.Estimator(model, half=False)
+    for _ in range(2):
+        list(estimator.stream(CLIP[:2], total=1000))
+        _engine.compilations_done()
+    assert ran == ["graph"] * 2
+    with pytest.raises(tf.errors.InvalidArgumentError, match="PyFunc"):
+        models.estimate(model, *CLIP[:2], xla=True, half=False)
+
+
+def test_half_precision_is_declared_and_sees_new_weights(gpu):
+    def is_rounded(model, **options):
+        flow = models.estimate(model, *CLIP[:2], **options)
+        np.testing.assert_allclose(flow, eagerly(model, *CLIP[:2]), atol=0.01)
+        return np.array_equal(flow, np.float16(flow))
+
+    model = Tiny()
+    assert is_rounded(model) and not is_rounded(model, half=False)
+    model.set_weights([-weight for weight in model.get_weights()])
+    assert is_rounded(model)
+    model.safe_in_half = False
+    assert not is_rounded(model)
+
+
+def test_a_stream_goes_on_in_float32_after_an_overflow(gpu):
+    model = Tiny()
+    model.set_weights([np.full([3, 3, 3, 2], 1e4), np.zeros(2)])
+    clip = [CLIP[0] // 100, CLIP[1] // 100, *CLIP[2:4]]
+    results = list(models.Estimator(model, batch_size=1).stream(clip))
+    for number in 1, 2:
+        expected = eagerly(model, *clip[number : number + 2])
+        np.testing.assert_allclose(results[number].forward, expected, atol=0.1)
+
+
+def test_frames_out_of_range_are_refused_and_cost_no_half_precision(gpu):
+    model = Tiny()
+    with pytest.raises(ValueError, match="second must hold floats"):
+        models.estimate(model, CLIP[0], CLIP[1] * 1e4)
+    flow = models.estimate(model, *CLIP[:2])
+    np.testing.assert_array_equal(flow, np.float16(flow))
+
+
+class Branching(keras.Model):
+    """Calls a function inside, and closes over a tensor between two variables."""
+
+    def __init__(self):
+        super().__init__()
+        self.one, self.other = keras.layers.Conv2D(2, 3, padding="same"), keras.layers.Dense(2)
+        self.offset = tf.random.normal(CLIP.shape[1:-1])[..., None]
+
+    def call(self, inputs):
+        flow = self.other(self.one(inputs[0]) + self.offset)
+        return tf.cond(tf.reduce_mean(inputs[1]) > 0, lambda: flow + 1, lambda: flow)
+
+
+@pytest.mark.parametrize("way", ["usual", "without AVX-512", "without private names"])
+@pytest.mark.parametrize("xla", [False, True])
+def test_every_way_to_call_a_trace_gives_the_models_flow(monkeypatch, way, xla):
+    if way == "without AVX-512":
+        monkeypatch.setattr(functions, "_onednn_crawls", lambda: True)
+    monkeypatch.setattr(tf_internals, "calls_by_name", way != "without private names")
+    model = Branching()
+    expected = eagerly(model, *CLIP[:2])
+    np.testing.assert_allclose(models.estimate(model, *CLIP[:2], xla=xla), expected, atol=1e-5)
+
+
+def test_a_stored_trace_serves_other_weights_and_damage_only_costs_time(monkeypatch, tmp_path):
+    monkeypatch.setenv("TF_FLOWOPS_CACHE", str(tmp_path))
+    traces = []
+    monkeypatch.setattr(programs, "trace", lambda *work: traces.append(0) or functions.trace(*work))
+
+    def check(model):
+        expected = eagerly(model, *CLIP[:2])
+        np.testing.assert_allclose(models.estimate(model, *CLIP[:2]), expected, atol=1e-3)
+        return len(traces)
+
+    def cascade():
+        return models.Cascade(iterations=1)
+
+    assert check(cascade()) == 1 and check(cascade()) == 1
+    (file,) = tmp_path.glob("traces/*")
+    file.write_bytes(file.read_bytes()[:-1])
+    model = cascade()
+    assert check(model) == 2
+    model.iterations = 4
+    assert check(model) == 3
+    assert check(Tiny()) == 4 and len(list(tmp_path.glob("traces/*"))) == 2
+
+
+CONVOLVING = """
+import numpy as np
+from tf_flowops import models
+frame = np.zeros([16, 16], np.uint8)
+models.estimate(models.Cascade(iterations=1), frame, frame)
+"""
+
+
+def test_no_convolution_takes_onednns_reference_kernel(monkeypatch):
+    settings = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_MAX_CPU_ISA": "AVX2", "ONEDNN_VERBOSE": "1"}
+    for name, value in (settings | {"CUDA_VISIBLE_DEVICES": ""}).items():
+        monkeypatch.setenv(name, value)
+    done = subprocess.run([sys.executable, "-c", CONVOLVING], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "convolution,ref" not in done.stdout

@@ -1,0 +1,159 @@
+"""A traced function, which runs as a graph or with XLA, and can be kept on disk."""
+
+import hashlib
+import os
+import re
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
+
+from tf_flowops import _native
+from tf_flowops._native import tf_internals
+
+_CAPTURED = "_flowops_captured"
+
+
+def trace(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:
+    """A `Function`, or a `TfFunction` where TensorFlow lacks what that needs."""
+    traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+    if not tf_internals.calls_by_name:
+        return TfFunction(traced)
+    nested = traced.graph.as_graph_def().library.function
+    library = FunctionDefLibrary(function=[traced.function_def, *nested])
+    main, captured = library.function[0], traced.captured_inputs
+    # XLA takes the variables last.
+    order = sorted(range(len(captured)), key=lambda place: captured[place].dtype == tf.resource)
+    arguments = list(traced.function_def.signature.input_arg)[len(specs) :]
+    del main.signature.input_arg[len(specs) :]
+    main.signature.input_arg.extend(arguments[place] for place in order)
+    main.ClearField("arg_attr")
+    _name_by_content(library)
+    return Function(library, [captured[place] for place in order], traced)
+
+
+class Function:
+    """Goes round `tf.function`, which cannot compile without running, or be stored in a moment.
+
+    Attributes:
+        captured: the tensors, and then the variables' handles, that the function closes over.
+    """
+
+    def __init__(self, library: Any, captured: list[tf.Tensor], traced: Any = None) -> None:
+        # The trace keeps alive the Python functions that the graph calls.
+        self._library, self.captured, self._traced = library, captured, traced
+        for definition in library.function:
+            tf_internals.add_function(definition)
+            name = definition.signature.name
+            weakref.finalize(self, tf_internals.remove_function, name).atexit = False
+        signature = library.function[0].signature
+        self._name, self._results = signature.name, [each.type for each in signature.output_arg]
+        self._arguments = [each.type for each in signature.input_arg]
+        tensors = [dtype for dtype in self._arguments if dtype != tf.resource]
+        variables = len(self._arguments) - len(tensors)
+        self._for_xla: list[Any] = ["function", self._name, "Nresources", variables]
+        self._for_xla += ["Tconstants", [], "Targs", tensors]
+        # Optimising a network's graph takes as long as tracing it, and gains little.
+        config = tf_internals.call_config()
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        self._for_graph = ("executor_type", "", "config_proto", config.SerializeToString())
+        convolves = any(node.op == "Conv2D" for each in library.function for node in each.node_def)
+        self._shuns_onednn = convolves and _onednn_crawls()
+
+    def run(self, tensors: Sequence[tf.Tensor]) -> Any:
+        if self._shuns_onednn and "CPU" in tf.identity(0.0).device:
+            # TensorFlow gives no op of a branch to oneDNN.
+            branch = ("branches", [self._name], "Tin", self._arguments, "Tout", self._results)
+            return self._execute("Case", [tf.constant(0), *tensors], *branch)
+        return self._execute(self._name, tensors, *self._for_graph)
+
+    def compile(self, tensors: Sequence[tf.Tensor]) -> None:
+        inputs = [*tensors, *self.captured]
+        tf_internals.execute("_XlaCompile", 2, inputs, *self._for_xla, "must_compile", True)
+
+    def run_compiled(self, tensors: Sequence[tf.Tensor]) -> Any:
+        return self._execute("XlaLaunch", tensors, *self._for_xla, "Tresults", self._results)
+
+    def _execute(self, op: str, tensors: Sequence[tf.Tensor], *attributes: Any) -> Any:
+        inputs = [*tensors, *self.captured]
+        results = tf_internals.execute(op, len(self._results), inputs, *attributes)
+        if self._traced is None:
+            return results
+        each = iter(results)
+        return tf.nest.map_structure(
+            lambda output: None if output is None else next(each), self._traced.structured_outputs
+        )
+
+    def to_bytes(self, variables: Sequence[tf.Variable]) -> bytes | None:
+        """For a function that returns a list, and closes over nothing but those variables."""
+        places = {id(variable.handle): place for place, variable in enumerate(variables)}
+        if not all(id(handle) in places for handle in self.captured):
+            return None
+        library = FunctionDefLibrary(function=self._library.function)
+        library.function[0].attr[_CAPTURED].list.i.extend(places[id(h)] for h in self.captured)
+        content = library.SerializeToString()
+        return hashlib.sha256(content).digest() + content
+
+
+def from_bytes(stored: bytes, variables: Sequence[tf.Variable]) -> Function | None:
+    """None if they are damaged."""
+    digest, content = stored[:32], stored[32:]
+    if not tf_internals.calls_by_name or hashlib.sha256(content).digest() != digest:
+        return None
+    library = FunctionDefLibrary.FromString(content)
+    captured = [variables[place].handle for place in library.function[0].attr[_CAPTURED].list.i]
+    del library.function[0].attr[_CAPTURED]
+    return Function(library, captured)
+
+
+class TfFunction:
+    """The same through the public API alone."""
+
+    def __init__(self, traced: Any) -> None:
+        self._traced, self.captured = traced, traced.captured_inputs
+        self._compiled = tf.function(lambda *tensors: traced(*tensors), jit_compile=True)
+
+    def run(self, tensors: Sequence[tf.Tensor]) -> Any:
+        return self._traced(*tensors)
+
+    def run_compiled(self, tensors: Sequence[tf.Tensor]) -> Any:
+        return self._compiled(*tensors)
+
+    compile = run_compiled
+
+    def to_bytes(self, variables: Sequence[tf.Variable]) -> None:
+        return None
+
+
+def _name_by_content(library: Any) -> None:
+    """TensorFlow numbers its traces, and XLA's cache finds a program only under the same name."""
+    places = {each.signature.name: place for place, each in enumerate(library.function)}
+    calls = [(each.signature, "name") for each in library.function]
+    for node in (node for each in library.function for node in each.node_def):
+        if node.op in places:
+            calls.append((node, "op"))
+        elif len(places) > 1:
+            named = (each for attr in node.attr.values() for each in (attr.func, *attr.list.func))
+            calls += [(each, "name") for each in named if each.name in places]
+    numbered = [(owner, field, places[getattr(owner, field)]) for owner, field in calls]
+    digest = hashlib.sha256(repr(arithmetic()).encode())
+    for owner, field, place in numbered:
+        setattr(owner, field, str(place))
+    digest.update(library.SerializeToString(deterministic=True))
+    for owner, field, place in numbered:
+        setattr(owner, field, f"flowops_{digest.hexdigest()[:32]}_{place}")
+
+
+def arithmetic() -> tuple[bool, bool]:
+    """The settings of TensorFlow that a trace, or a compiled program, freezes."""
+    tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+    return tf32, tf_internals.is_deterministic()
+
+
+def _onednn_crawls() -> bool:
+    """Without AVX-512, a convolution by a variable takes its reference kernel, and minutes."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or ""
+    is_held_back = re.match("SSE|AVX$|AVX2", limit.upper())
+    return bool(is_held_back) or "avx512" not in _native.simd_targets

@@ -1,0 +1,115 @@
+"""All that this package needs from TensorFlow and its public API does not offer.
+
+Any of it may change with a release. So each name is looked up with care, and what is missing only
+makes things slower.
+"""
+
+import ctypes
+import functools
+import pkgutil
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+
+def _find(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(f"tensorflow.python.{name}")
+    except (ImportError, AttributeError):
+        return None
+
+
+_context = _find("eager.context:context")
+_execute = _find("eager.execute:execute")
+_uid = _find("framework.ops:uid")
+_is_deterministic = _find("framework.config:is_op_determinism_enabled")
+
+calls_by_name = bool(_execute) and all(
+    _find(f"eager.context:Context.{name}")
+    for name in ("add_function_def", "remove_function", "function_call_options")
+)
+"""Whether the next four functions work. Otherwise `tf.function` has to do."""
+
+
+def add_function(definition: Any) -> None:
+    """Makes a `FunctionDef` known by its name, until it has been removed as often as added."""
+    _context().ensure_initialized()
+    _context().add_function_def(definition)
+
+
+def remove_function(name: str) -> None:
+    _context().remove_function(name)
+
+
+def call_config() -> Any:
+    """The `ConfigProto` with which a `tf.function` would run."""
+    serialized = _context().function_call_options.config_proto_serialized
+    return tf.compat.v1.ConfigProto.FromString(serialized)
+
+
+def execute(name: str, count: int, inputs: Sequence[tf.Tensor], *attributes: Any) -> list[Any]:
+    """The `count` results of an op or a function. `attributes` are names and values in turn."""
+    return _execute(name, count, list(inputs), attributes, _context()) or []
+
+
+def is_deterministic() -> bool:
+    """Whether op determinism is on, or may be."""
+    return _is_deterministic() if _is_deterministic else True
+
+
+def round_up_trace_number(multiple: int) -> None:
+    """Advances the counter that numbers every trace and every tensor."""
+    while _uid and _uid() % multiple:
+        pass
+
+
+def when_devices_open(start: Callable[[], None]) -> None:
+    """Calls `start` once TensorFlow opens its devices, which fixes their settings, or else now."""
+    runtime = _context and _context()
+
+    def open_devices() -> None:
+        vars(runtime).pop("ensure_initialized", None)
+        runtime.ensure_initialized()
+        start()
+
+    if getattr(runtime, "_initialized", True):
+        start()
+    else:
+        runtime.ensure_initialized = open_devices
+
+
+# TensorFlow reads XLA_FLAGS and TF_XLA_FLAGS when it first lists its devices, which making a model
+# does. Only its C++ interface reads them again. Without it, XLA keeps the flags that it has.
+
+_SYMBOLS = {
+    "parse_xla_flags": "_ZN3xla28ParseDebugOptionFlagsFromEnvEb",
+    "list_cache_flags": (
+        "_ZN10tensorflow33AppendMarkForCompilationPassFlagsEPSt6vectorIN3tsl4FlagESaIS2_EE"
+    ),
+    "parse_flags": (
+        "_ZN3xla33ParseFlagsFromEnvAndIgnoreUnknownESt17basic_string_viewIcSt11char_traitsIcEE"
+        "RKSt6vectorIN3tsl4FlagESaIS6_EEb"
+    ),
+}
+
+
+@functools.cache
+def _symbol(name: str) -> Any:
+    try:
+        return ctypes.CDLL("libtensorflow_cc.so.2")[_SYMBOLS[name]]
+    except (OSError, AttributeError):
+        return None
+
+
+def reread_xla_flags() -> None:
+    # Never after XLA's ResetFlagValues, which frees the string that --xla_gpu_cuda_data_dir sets.
+    if parse := _symbol("parse_xla_flags"):
+        parse(True)
+
+
+def reread_cache_flags() -> None:
+    if (list_flags := _symbol("list_cache_flags")) and (parse := _symbol("parse_flags")):
+        flags, variable = (ctypes.c_void_p * 3)(), b"TF_XLA_FLAGS"  # an empty std::vector
+        list_flags(flags)
+        parse(ctypes.c_size_t(len(variable)), variable, flags, True)
