@@ -2,11 +2,12 @@ import multiprocessing
 import struct
 import zlib
 
+import av
 import cv2
 import numpy as np
+import OpenEXR
 import pytest
 import tensorflow as tf
-import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -21,7 +22,9 @@ VALID = RNG.random((5, 7)) > 0.3
 PICTURE = RNG.integers(0, 256, (24, 32, 3), np.uint8)
 
 
-@pytest.mark.parametrize("name", ["a.flo", "a.png", "a.pfm", "a.npy", "new folder/é.FLO", "a.NPY"])
+@pytest.mark.parametrize(
+    "name", ["a.flo", "a.png", "a.pfm", "a.npy", "a.exr", "new folder/é.FLO", "a.NPY"]
+)
 def test_flow_and_mask_survive_a_round_trip(tmp_path, name):
     io.write_flow(tmp_path / name, FLOW, VALID * np.uint8(255))
     flow, valid = io.read_flow(str(tmp_path / name))
@@ -79,6 +82,25 @@ def test_a_one_channel_pfm_is_readable_but_is_not_flow():
     path = external("data/flyingchairs2_crop/0000000-occ_weights_01.pfm")
     np.testing.assert_array_equal(io.read_pfm(path)[..., 0], cv2.imread(str(path), -1))
     with pytest.raises(io.FileFormatError, match="one channel"):
+        io.read_flow(path)
+
+
+def test_exr_flow_is_what_other_programs_write_and_read(tmp_path):
+    path = tmp_path / "a.exr"
+    io.write_flow(path, FLOW)
+    with av.open(str(path)) as container:
+        np.testing.assert_array_equal(next(container.decode()).to_ndarray()[..., :2], FLOW)
+
+    x, y = np.moveaxis(np.float16(FLOW), -1, 0).copy()
+    picture = {name: np.ones_like(x) for name in "RGB"}
+    windows = {"dataWindow": ((-1, 2), (5, 6)), "displayWindow": ((0, 0), (7, 6))}
+    OpenEXR.File(windows, picture | {"forward.u": x, "forward.v": -y}).write(str(path))
+    flow, valid = io.read_flow(path)
+    np.testing.assert_array_equal(flow[2:, :6], np.float16(FLOW[:, 1:]))
+    assert valid.shape == (7, 8) and valid.sum() == 30
+
+    OpenEXR.File({}, picture | {"Vector.X": x, "Vector.Y": y}).write(str(path))
+    with pytest.raises(io.FileFormatError, match=r"a\.exr: .*channels are .*Vector\.X"):
         io.read_flow(path)
 
 
@@ -246,42 +268,6 @@ def test_a_photograph_is_set_upright(tmp_path, extension):
         np.testing.assert_allclose(io.read_image(path) * 255, ImageOps.exif_transpose(stored), 1e-6)
 
 
-@pytest.mark.parametrize(
-    ("stored", "options"),
-    [
-        (np.moveaxis(PICTURE, -1, 0), {"photometric": "rgb", "planarconfig": "separate"}),
-        (PICTURE.astype(">u2") * 257, {"byteorder": ">", "tile": (16, 16), "bigtiff": True}),
-        (np.float32(PICTURE / 255), {"photometric": "rgb"}),
-        (PICTURE.astype(np.uint16) * 257, {"compression": "lzw"}),
-    ],
-)
-def test_tiff_layouts(tmp_path, stored, options):
-    if "compression" in options:
-        pytest.importorskip("imagecodecs")
-    tifffile.imwrite(tmp_path / "a.tif", stored, **options)
-    np.testing.assert_allclose(io.read_image(tmp_path / "a.tif"), PICTURE / 255, atol=1e-5)
-
-
-def test_a_tiff_that_is_not_what_is_asked_for_is_refused(tmp_path):
-    with pytest.raises(io.FileFormatError, match="3 pages is a clip"):
-        io.read_image(SAMPLES / "stack_12_bit.tif")
-    path, grey = tmp_path / "a.tif", PICTURE[..., 0]
-    tifffile.imwrite(path, np.float32(grey))
-    with pytest.raises(io.FileFormatError, match=r"a\.tif.*floats in \[0, 1\]"):
-        io.read_image(path)
-    tifffile.imwrite(path, np.tile(grey, (5, 2, 1, 1)), imagej=True, metadata={"axes": "TCYX"})
-    with pytest.raises(io.FileFormatError, match="'T': 5, 'C': 2"):
-        next(io.read_video(path))
-    for page in range(6):
-        tifffile.imwrite(path, grey, append=page > 0)
-    assert len(list(io.read_video(path))) == 6
-    for whole in (path.read_bytes(), (SAMPLES / "stack_12_bit.tif").read_bytes()):
-        for share in (0.4, 0.5, 0.7, 0.9):
-            path.write_bytes(whole[: int(share * len(whole))])
-            with pytest.raises(io.FileFormatError, match=r"a\.tif"):
-                list(io.read_video(path))
-
-
 @pytest.mark.parametrize("name", ["a.png", "a.webp"])
 def test_an_animation_is_not_one_frame(tmp_path, name):
     first, second = map(Image.fromarray, (PICTURE, ~PICTURE))
@@ -349,7 +335,7 @@ def write_and_read_every_kind(folder):
 def test_files_work_in_a_forked_process(tmp_path):
     write_and_read_every_kind(tmp_path)
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(write_and_read_every_kind, [tmp_path]).get(60) == [1] * 8
+        assert pool.apply_async(write_and_read_every_kind, [tmp_path]).get(60) == [1] * 9
 
 
 def test_readers_work_in_a_dataset(tmp_path):

@@ -10,13 +10,13 @@ from PIL import Image
 
 from tests.support.media import SAMPLES, encode, listen, noise, probe
 from tf_flowops import io
-from tf_flowops.io.internal import Sound, Video, read_video_pixels, write_frames
+from tf_flowops.io.internal import Sound, Video, open_video, read_video_pixels, write_frames
 
 GREY = [np.full((16, 32, 3), 100, np.uint8)] * 20
 
 
 def copy(source, target):
-    video = Video(source)
+    video = open_video(source)
     write_frames(target, video.frames(), video.rate, video.look, sound=Sound(video))
     return target
 
@@ -202,3 +202,22 @@ def test_grey_and_rgba_frames_are_written_as_rgb_is(tmp_path, channels):
     io.write_video(tmp_path / "a.mp4", frames[..., :channels], quality=100)
     read = next(io.read_video(tmp_path / "a.mp4"))[:15, :21]
     assert abs(read * 255 - frames[0, ..., :3]).mean() < 1.5
+
+
+@pytest.mark.parametrize("name", ["a.webp", "a.png"])
+def test_an_animation_is_a_clip(tmp_path, name):
+    frames = np.concatenate([noise(4), noise(4)[..., :1] | 1], -1)
+    first, *others = map(Image.fromarray, frames)
+    options = {"append_images": others, "duration": [50, 50, 200, 100], "lossless": True}
+    first.save(path := tmp_path / name, save_all=True, **options)
+    np.testing.assert_array_equal(list(read_video_pixels(path)), frames)
+    assert len(list(io.read_video(path, start=0.1))) == 2
+    assert probe(copy(path, tmp_path / "a.mp4")).times == pytest.approx([0, 0.05, 0.1, 0.3])
+
+
+def test_a_cut_off_animation_is_named(tmp_path):
+    first, *others = map(Image.fromarray, noise(4))
+    first.save(path := tmp_path / "a.webp", save_all=True, append_images=others)
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(io.FileFormatError, match=r"a\.webp: cut off"):
+        list(io.read_video(path))

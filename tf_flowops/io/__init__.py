@@ -3,7 +3,7 @@
 from tf_flowops._core.files import FileFormatError
 from tf_flowops.io._flow import FLOW_EXTENSIONS, read_flow, read_pfm, write_flow
 from tf_flowops.io._images import IMAGE_EXTENSIONS, read_image, write_image
-from tf_flowops.io._read_video import read_video
+from tf_flowops.io._read_clip import read_video
 from tf_flowops.io._write_video import VIDEO_EXTENSIONS, write_video
 
 __all__ = [

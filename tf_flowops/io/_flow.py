@@ -1,4 +1,4 @@
-"""Flow files: Middlebury's .flo, KITTI's PNG, PFM and .npy."""
+"""Flow files: Middlebury's .flo, KITTI's PNG, PFM, .npy and OpenEXR."""
 
 import re
 import struct
@@ -21,6 +21,7 @@ from tf_flowops._core.files import (
     replacing,
 )
 from tf_flowops._core.specs import FLOW_SPEC, VALID_SPEC
+from tf_flowops.io._exr import read_exr, write_exr
 from tf_flowops.io._images import encode, read_pixels
 
 _UNKNOWN = np.float32(1e10)
@@ -34,7 +35,9 @@ _KITTI_STEPS_PER_PIXEL = 64
 
 
 def read_flow(path: PathLike | tf.Tensor) -> tuple[Any, Any]:
-    """Reads a .flo, KITTI .png, .pfm or .npy file as (flow [H, W, 2] float32, valid [H, W] bool).
+    """Reads a flow file as (flow [H, W, 2] float32, valid [H, W] bool).
+
+    It is a .flo, KITTI .png, .pfm, .npy or .exr file.
 
     Unknown pixels hold 0. They are those that KITTI's mask marks, or where a component is NaN,
     infinite or beyond 1e9. The results are NumPy arrays, or tensors if `path` is a tensor in a
@@ -187,6 +190,7 @@ _FORMATS = {
     ".png": (_read_kitti, _write_kitti),
     ".pfm": (_read_pfm_flow, _write_pfm),
     ".npy": (_read_npy, _write_npy),
+    ".exr": (read_exr, write_exr),
 }
 FLOW_EXTENSIONS = tuple(_FORMATS)
 """What `read_flow` and `write_flow` take, in lower case and with the dot."""

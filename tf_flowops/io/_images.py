@@ -1,5 +1,8 @@
 """Still images. Pillow reads each header, and the formats that it can read with all their bits."""
 
+import contextlib
+import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +24,7 @@ from tf_flowops._core.files import (
 from tf_flowops._core.specs import FRAME_SPEC
 from tf_flowops.extras import import_tool
 from tf_flowops.io._pixels import Turn, as_pixels, to_8_bits, to_floats
-from tf_flowops.io._tiff import TIFF_EXTENSIONS, Stack
+from tf_flowops.io._tiff import TIFF_EXTENSIONS, WHOLE, Stack, View
 
 WRITABLE_EXTENSIONS = (".png", ".jpg", ".jpeg")
 IMAGE_EXTENSIONS = (*WRITABLE_EXTENSIONS, ".ppm", ".pgm", ".bmp", ".webp", *TIFF_EXTENSIONS)
@@ -32,16 +35,19 @@ _FORMATS = ("PNG", "JPEG", "PPM", "BMP", "WEBP")
 _MOST_JPEG_PIXELS_PER_BYTE = 512
 
 
-def read_image(path: PathLike | tf.Tensor) -> Any:
+def read_image(
+    path: PathLike | tf.Tensor, *, channel: int | None = None, plane: int | None = None
+) -> Any:
     """Reads a PNG, JPEG, TIFF, BMP, WebP, PPM or PGM file as RGB [H, W, 3], float32 in [0, 1].
 
     Grey is repeated, alpha is dropped, 16 bits are kept, and a photograph is set upright by its
     EXIF tag. The result is a NumPy array, or a tensor if `path` is a tensor in a graph, as in
-    `Dataset.map`.
+    `Dataset.map`. Of a TIFF file with several, `channel` and `plane` choose one, counted from 0.
     """
     if tf.is_symbolic_tensor(path):
-        return read_in_graph(read_image, path, FRAME_SPEC)
-    return to_floats(read_pixels(as_path(path)))
+        read = functools.partial(read_image, channel=channel, plane=plane)
+        return read_in_graph(read, path, FRAME_SPEC)
+    return to_floats(read_pixels(as_path(path), view=View(channel, plane)))
 
 
 def write_image(path: PathLike, image: TensorLike) -> None:
@@ -57,22 +63,42 @@ def write_image(path: PathLike, image: TensorLike) -> None:
     write_atomically(path, encode(suffix, pixels if suffix == ".png" else to_8_bits(pixels)))
 
 
-def read_pixels(path: Path, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+def read_pixels(path: Path, max_pixels: int = MAX_PIXELS, view: View = WHOLE) -> np.ndarray:
     """An image with the bits and channels that it has. Its header must be within `max_pixels`."""
+    view.check(path)
     if extension(path, IMAGE_EXTENSIONS, "a frame") in TIFF_EXTENSIONS:
-        return Stack(path, max_pixels).only_page()
+        return Stack(path, max_pixels, view).only_page()
+    with open_image(path, max_pixels) as image:
+        if _is_animated(image):
+            raise FileFormatError(f"{path}: an animation is a clip, not one frame")
+        return _DECODERS.get(image.format, _decode_8_bits)(path, image)
+
+
+def is_animation(path: Path) -> bool:
+    """Whether a file with the name of an image is an animated PNG or WebP."""
+    if path.suffix.lower() not in (".png", ".webp"):
+        return False
+    with open_image(path, MAX_PIXELS) as image:
+        return _is_animated(image)
+
+
+def _is_animated(image: Image.Image) -> bool:
+    return image.format != "MPO" and getattr(image, "is_animated", False)  # MPO adds previews
+
+
+@contextlib.contextmanager
+def open_image(path: Path, max_pixels: int) -> Iterator[Image.Image]:
+    """Any error of Pillow's within it names the file."""
     with path.open("rb") as file:
         try:
             image = Image.open(file, formats=_FORMATS)
             check_size(path, image.height, image.width, max_pixels)
-            if image.format != "MPO" and getattr(image, "is_animated", False):  # MPO adds previews
-                raise FileFormatError(f"{path}: an animation is a clip, not one frame")
-            return _DECODERS.get(image.format, _decode_8_bits)(path, image)
+            yield image
         except FileFormatError:
             raise
         except Image.DecompressionBombError as error:
             raise FileFormatError(f"{path}: past the limit of {max_pixels} pixels") from error
-        except (OSError, ValueError, SyntaxError, IndexError) as error:
+        except (OSError, ValueError, SyntaxError, IndexError, EOFError) as error:
             raise FileFormatError(f"{path}: cut off, damaged or not an image") from error
 
 

@@ -48,16 +48,15 @@ class Muxer:
 
 
 @contextlib.contextmanager
-def muxing(path: Path, kind: str) -> Iterator[Muxer]:
-    """Gives a `Muxer` for the caller to close, and then copies its file to `path`."""
+def unnamed_until_whole(path: Path) -> Iterator[IO[bytes]]:
+    """Gives a file without a name, and then copies it to `path`."""
     if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder, so it cannot become a video")
+        raise IsADirectoryError(f"{path} is a folder, so it cannot become a clip")
     path.parent.mkdir(parents=True, exist_ok=True)
     with naming(path):
         file = tempfile.TemporaryFile(dir=path.parent)  # noqa: SIM115
-    muxer = Muxer(path, file, kind)
     try:
-        yield muxer
+        yield file
         with replacing(path, durable=True) as final:
             file.seek(0)
             shutil.copyfileobj(file, final)

@@ -1,5 +1,6 @@
 """Pixels as files hold them: uint8 or uint16 [H, W, C], where C is grey, RGB or RGBA."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,8 @@ from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.fields import BRIGHTEST
 
 
-def as_pixels(image: TensorLike, name: str, dtype: type = np.uint8) -> np.ndarray:
-    """A picture or a mask as pixels. Floats in [0, 1] become `dtype`."""
+def as_image(image: TensorLike, name: str) -> np.ndarray:
+    """Grey, RGB or RGBA [H, W, C], of any type."""
     image = np.asarray(image)
     if image.ndim == 2:
         image = image[..., None]
@@ -18,6 +19,12 @@ def as_pixels(image: TensorLike, name: str, dtype: type = np.uint8) -> np.ndarra
             f"{name} must have shape [H, W], or [H, W, C] with 1, 3 or 4 channels, "
             f"got {image.shape}"
         )
+    return image
+
+
+def as_pixels(image: TensorLike, name: str, dtype: type = np.uint8) -> np.ndarray:
+    """A picture or a mask as pixels. Floats in [0, 1] become `dtype`."""
+    image = as_image(image, name)
     if image.dtype in (np.uint8, np.uint16):
         return image
     if image.dtype == bool:
@@ -58,6 +65,43 @@ def _scaled(image: np.ndarray, factor: float, dtype: type) -> np.ndarray:
     return cv2.addWeighted(rows, factor, rows, 0, 0, dtype=depth).reshape(image.shape)
 
 
+class Levels(NamedTuple):
+    """The numbers that are shown as black and as white, where a file's are not pixels."""
+
+    black: float
+    white: float
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, image: np.ndarray) -> "Levels":
+        """The least and the greatest finite number of an image's colours."""
+        colours = image[..., :3]
+        finite = colours[np.isfinite(colours)]
+        least, most = (finite.min(), finite.max()) if finite.size else (np.inf, -np.inf)
+        return cls(float(least), float(most), image.dtype)
+
+    @classmethod
+    def spanning(cls, each: Iterable["Levels"]) -> "Levels":
+        blacks, whites, dtypes = zip(*each, strict=True)
+        return cls(min(blacks), max(whites), np.result_type(*set(dtypes)))
+
+    def to_pixels(self, image: np.ndarray) -> np.ndarray:
+        """With 16 bits. What is not a number is black."""
+        black, span = self._black_and_span()
+        shown = (image[..., : 4 if (black, span) == (0, 1) else 3].astype(float) - black) / span
+        return as_pixels(np.nan_to_num(shown.clip(0, 1)), "an image", np.uint16)
+
+    def to_numbers(self, pixels: np.ndarray) -> np.ndarray:
+        black, span = self._black_and_span()
+        numbers = black + pixels * (span / np.iinfo(pixels.dtype).max)
+        return np.asarray(numbers if self.dtype.kind == "f" else np.rint(numbers), self.dtype)
+
+    def _black_and_span(self) -> tuple[float, float]:
+        if self.dtype.kind == "f" and self.black >= 0 and self.white <= 1:
+            return 0, 1
+        return self.black, self.white - self.black or 1
+
+
 class Turn(NamedTuple):
     """The steps that set stored pixels upright, in their order."""
 
@@ -68,6 +112,9 @@ class Turn(NamedTuple):
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         if not any(self):
             return pixels
+        if pixels.dtype not in (np.uint8, np.uint16) or pixels.shape[-1] > 4:
+            turned = pixels.swapaxes(0, 1) if self.transpose else pixels
+            return turned[:: -1 if self.mirror_y else 1, :: -1 if self.mirror_x else 1]
         import cv2  # several times as fast as NumPy at moving whole pixels
 
         turned = cv2.transpose(pixels) if self.transpose else pixels

@@ -2,20 +2,18 @@
 
 import collections
 import contextlib
-import dataclasses
 import functools
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tf_flowops._core.background import ahead
-from tf_flowops._core.files import MAX_PIXELS, FileFormatError, PathLike, as_path, check_size
+from tf_flowops._core.files import MAX_PIXELS, FileFormatError, check_size
 from tf_flowops.io import _decoder
 from tf_flowops.io._colours import check_matrix, is_yuv, to_pixels
 from tf_flowops.io._containers import (
@@ -28,65 +26,11 @@ from tf_flowops.io._containers import (
     span,
 )
 from tf_flowops.io._filters import Chain
-from tf_flowops.io._pixels import Turn, to_floats
-from tf_flowops.io._tiff import TIFF_EXTENSIONS, Stack
+from tf_flowops.io._frames import Frame, Look
+from tf_flowops.io._pixels import Turn
 
 _ROUNDING = Fraction(1, 2000)  # Matroska rounds times to milliseconds
 _REORDERING = 1  # seconds by which a key frame may be shown later than its index says
-
-
-class Frame(NamedTuple):
-    """One frame of a clip. `read` gives its pixels, on any thread."""
-
-    time: Fraction
-    duration: Fraction
-    read: Callable[[], np.ndarray]
-
-
-@dataclasses.dataclass(frozen=True)
-class Look:
-    """How to show a video's pixels, in FFmpeg's numbers. The default is BT.709, limited range."""
-
-    pixel_aspect: Fraction = Fraction(1)
-    colorspace: int = 1
-    color_range: int = 1
-    color_primaries: int = 1
-    color_trc: int = 1
-
-
-def read_video(
-    path: PathLike, *, start: float = 0.0, end: float | None = None, skip_damaged: bool = False
-) -> Iterator[np.ndarray]:
-    """Yields the frames of a video, or the pages of a TIFF stack, as `read_image` gives them.
-
-    Args:
-        path: a local file.
-        start, end: in seconds. Frames from `start` up to, but without, `end` are read.
-        skip_damaged: where a video is cut off or damaged, warn and go on with the frames that can
-            be decoded. Otherwise that is a `FileFormatError`, after the frames before it.
-    """
-    yield from ahead(to_floats, read_video_pixels(as_path(path), start, end, skip_damaged))
-
-
-def read_video_pixels(
-    path: Path, start: float = 0.0, end: float | None = None, skip_damaged: bool = False
-) -> Iterator[np.ndarray]:
-    """`read_video`, with the bits and channels that the file has."""
-    if path.suffix.lower() in TIFF_EXTENSIONS:
-        refuse_times(path, start, end)
-        stack = Stack(path)
-        if stack.count == 1:
-            stack.only_page()  # which says so if the other pages are lost
-            raise FileFormatError(f"{path}: a still image, not a video")
-        yield from stack.pages()
-    else:
-        video = Video(path, start, end, skip_damaged)
-        yield from ahead(lambda frame: frame.read(), video.frames())
-
-
-def refuse_times(path: Path, start: float, end: float | None) -> None:
-    if start or end is not None:
-        raise ValueError(f"a start and an end are for a video, but {path} has no times")
 
 
 class Video:
@@ -96,6 +40,10 @@ class Video:
         rate: the average number of frames a second.
         seconds, count: the part's length and its frames as the header suggests them, or 0.
     """
+
+    can_seek = has_sound = False
+    _cropping: tuple[int, ...] = (0, 0, 0, 0)
+    _pixel_aspect = Fraction(1)
 
     def __init__(
         self,
@@ -111,15 +59,19 @@ class Video:
             raise ValueError(f"start must be at least 0 and before end, got {start} and {end}")
         self.is_part, self._max_pixels = bool(start) or end is not None, max_pixels
         self._look: Look | None = None
-        with open_container(path) as container:
-            stream = self._stream(container)
-            self.can_seek = can_seek(container)
-            self.rate, self._cropping = frame_rate(stream), cropping(stream)
-            self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
-            begins, ends = span(stream)
+        begins, ends = self._read_header()
         self._begins = max(float(begins), start)
         self.seconds = max(0.0, min(float(ends), self.end) - self._begins)
         self.count = round(self.seconds * self.rate)
+
+    def _read_header(self) -> tuple[Fraction, Fraction]:
+        """Returns the seconds at which the frames begin and end."""
+        with open_container(self.path) as container:
+            stream = self._stream(container)
+            self.can_seek, self.has_sound = can_seek(container), bool(container.streams.audio)
+            self.rate, self._cropping = frame_rate(stream), cropping(stream)
+            self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
+            return span(stream)
 
     @property
     def look(self) -> Look:
@@ -193,7 +145,7 @@ class Video:
             check_size(self.path, context.height, context.width, self._max_pixels)
         return stream
 
-    def _decode(self, start: float, threads: int) -> _decoder.Decoder:
+    def _decode(self, start: float, threads: int) -> Iterable[tuple[Fraction | None, Any]]:
         """From a key frame before `start` on."""
 
         @contextlib.contextmanager

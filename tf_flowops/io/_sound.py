@@ -27,6 +27,9 @@ class Sound(NamedTuple):
     @contextlib.contextmanager
     def added_to(self, output: Any, encoder: str) -> Iterator[Iterator[Any]]:
         """Adds the tracks to `output`, and gives their packets in the order of time."""
+        if not self.video.has_sound:
+            yield iter(())
+            return
         with contextlib.ExitStack() as inputs:
             tracks = []
             for track in inputs.enter_context(open_container(self.video.path)).streams.audio:

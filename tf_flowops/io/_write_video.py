@@ -1,7 +1,6 @@
 """Writing videos that browsers play, atomically."""
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import math
@@ -18,10 +17,12 @@ from tf_flowops._core.background import behind
 from tf_flowops._core.files import PathLike, as_path, extension
 from tf_flowops.io._colours import ToYuv
 from tf_flowops.io._containers import pyav
-from tf_flowops.io._muxer import Muxer, muxing
-from tf_flowops.io._pixels import as_pixels
-from tf_flowops.io._read_video import Frame, Look
+from tf_flowops.io._frames import Frame, Look
+from tf_flowops.io._muxer import Muxer, unnamed_until_whole
+from tf_flowops.io._pixels import as_image, as_pixels
 from tf_flowops.io._sound import Sound
+from tf_flowops.io._tiff import TIFF_EXTENSIONS
+from tf_flowops.io._write_tiff import write_stack
 
 QUALITY = 75
 
@@ -47,8 +48,10 @@ _CONTAINERS = {
     ".avi": ("avi", _MOTION_JPEG, "pcm_s16le"),
 }
 VIDEO_EXTENSIONS = tuple(_CONTAINERS)
-"""What `write_video` writes, in lower case and with the dot."""
+"""The videos that `write_video` writes, in lower case and with the dot."""
+CLIP_EXTENSIONS = (*VIDEO_EXTENSIONS, *TIFF_EXTENSIONS)
 
+_COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 _JPEG_COLOURS = {"colorspace": 5, "color_range": 2}  # BT.601, full range
 _LEAST_TICKS_PER_SECOND = 30000
 
@@ -58,24 +61,32 @@ def write_video(
 ) -> None:
     """Writes frames of one size, as `write_image` takes them, to a video, atomically.
 
-    A side with an odd length gains a pixel, as the codecs require.
+    A side with an odd length gains a pixel, as the codecs require. A TIFF stack takes numbers of
+    any type and range, and keeps them as they are.
 
     Args:
-        path: an .mp4, .mov or .mkv file for H.264, .webm for VP9, or .avi for Motion JPEG.
+        path: an .mp4, .mov or .mkv file for H.264, .webm for VP9, .avi for Motion JPEG, or .tif.
         frames: any iterable, which is drawn one frame at a time.
         fps: frames a second.
         quality: from 1, for the smallest file, to 100.
     """
     if not 0.01 <= fps <= 10**5:
         raise ValueError(f"fps must be from 0.01 to 100000, got {fps}")
+    path = as_path(path)
+    checked = _as_page if path.suffix.lower() in TIFF_EXTENSIONS else as_pixels
     rate = Fraction(float(fps)).limit_denominator(1001)
     # A copy, since the caller may draw the next frame in the same array.
-    copies = (as_pixels(frame, "a frame").copy() for frame in frames)
+    copies = (checked(frame, "a frame").copy() for frame in frames)
     timed = (
         Frame(number / rate, 1 / rate, functools.partial(np.asarray, pixels))
         for number, pixels in enumerate(copies)
     )
-    write_frames(as_path(path), timed, rate, Look(), quality)
+    write_frames(path, timed, rate, Look(), quality)
+
+
+def _as_page(frame: TensorLike, name: str) -> np.ndarray:
+    page = as_image(frame, name)
+    return page if page.dtype.kind in "uif" else as_pixels(page, name)
 
 
 def write_frames(
@@ -86,14 +97,19 @@ def write_frames(
     quality: int = QUALITY,
     sound: Sound | None = None,
 ) -> None:
-    """Writes each frame at its own time. Other threads read, convert and encode the frames."""
-    kind, codec, sound_encoder = _CONTAINERS[extension(path, VIDEO_EXTENSIONS, "a video to write")]
+    """Writes each frame at its own time. Other threads read, convert and encode the frames.
+
+    A TIFF stack has no times and no sound, and its frames may hold numbers of any type.
+    """
+    suffix = extension(path, CLIP_EXTENSIONS, "a video to write")
     integer("quality", quality, 1, 100)
-    with muxing(path, kind) as muxer, contextlib.ExitStack() as stack:
-        frames = iter(frames)
-        first = next(frames, None)
-        if first is None:
-            raise ValueError(f"there is no frame to write to {path}")
+    frames = _at_least_one(path, frames)
+    if suffix in TIFF_EXTENSIONS:
+        write_stack(path, (frame.read() for frame in frames), look.stack)
+        return
+    kind, codec, sound_encoder = _CONTAINERS[suffix]
+    with unnamed_until_whole(path) as file, contextlib.ExitStack() as stack:
+        muxer, first = Muxer(path, file, kind), next(frames)
         encoder = _Encoder(muxer, codec, first.read().shape[:2], rate, look, quality)
         if sound:
             encoder.sound = stack.enter_context(sound.added_to(muxer.container, sound_encoder))
@@ -101,6 +117,14 @@ def write_frames(
             for frame in itertools.chain([first], frames):
                 in_order(encoder.encode, frame, in_parallel(encoder.convert, frame))
             in_order(encoder.finish)
+
+
+def _at_least_one(path: Path, frames: Iterable[Frame]) -> Iterator[Frame]:
+    frame = None
+    for frame in frames:
+        yield frame
+    if frame is None:
+        raise ValueError(f"there is no frame to write to {path}")
 
 
 class _Encoder:
@@ -137,9 +161,8 @@ class _Encoder:
         elif look.pixel_aspect != 1:
             context.sample_aspect_ratio = look.pixel_aspect
         context.height, context.width = height, width
-        tags = dataclasses.asdict(look) | (_JPEG_COLOURS if codec is _MOTION_JPEG else {})
-        del tags["pixel_aspect"]
-        for name, value in tags.items():
+        tags = {name: getattr(look, name) for name in _COLOUR_TAGS}
+        for name, value in (tags | _JPEG_COLOURS if codec is _MOTION_JPEG else tags).items():
             setattr(context, name, value)
         self._to_yuv = ToYuv(context, codec.siting)
 
