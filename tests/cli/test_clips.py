@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 from fractions import Fraction
 from pathlib import Path
 
@@ -25,6 +26,10 @@ class Brightening:
 
     def __init__(self):
         self.pairs, self.weight, self.spoil = 0, np.zeros(1), lambda flow: flow
+        self.config = {"name": "first", "gain": 1}
+
+    def get_config(self):
+        return dict(self.config)
 
     def get_weights(self):
         return [self.weight]
@@ -254,6 +259,10 @@ def test_another_job_is_refused_unless_it_overwrites(model):
         "interpolate long.mkv -o x": "command",
     }.items():
         assert f"a job with another {differs}" in run(line)
+    model.config["name"] = "second"
+    assert run("estimate long.mkv -o x") == 0
+    model.config["gain"] = 2
+    assert "another model's gain" in run("estimate long.mkv -o x")
     model.weight = np.ones(1)
     assert "another model" in run("estimate long.mkv -o x")
     model.spoil = lambda flow: flow * np.nan
@@ -263,6 +272,49 @@ def test_another_job_is_refused_unless_it_overwrites(model):
     model.spoil = lambda flow: flow
     assert run("estimate short.mkv -o x --overwrite") == 0
     assert names(Path("x")) == ["000000.flo", "notes.txt"] and speeds("x") == [5]
+
+
+def test_a_record_without_the_config_still_resumes(model):
+    write_clip("a", [0, 1, 3])
+    model.config = {}
+    assert run("estimate a -o x") == 0
+    Path("x/1.flo").unlink()
+    model.config = {"gain": 1}
+    assert run("estimate a -o x") == 0
+    assert model.pairs == 3 and speeds("x") == [1, 2]
+
+
+@pytest.mark.parametrize("pairs_before", [0, 1])
+def test_of_two_commands_on_one_folder_one_is_refused(model, pairs_before):
+    """The other one runs whole, before the first result of this one or after it."""
+    write_clip("a", [0, 1, 3])
+    write_clip("b", [0, 5, 11])
+    said = []
+
+    def meanwhile(flow):
+        if model.pairs == pairs_before + 1:
+            while pairs_before and not Path("x/0.flo").exists():
+                time.sleep(0.01)
+            said.append(run("estimate b -o x --overwrite"))
+        return flow
+
+    model.spoil = meanwhile
+    said.append(run("estimate a -o x"))
+    assert said[pairs_before] == 0 and "another command is writing" in said[1 - pairs_before]
+    assert speeds("x") == [[5, 6], [1, 2]][pairs_before]
+
+
+def test_overwriting_refuses_to_mix_frames_with_other_images():
+    write_clip("a", [0, 1])
+    io.write_image("x/000001.jpg", greys([9])[0])
+    before = contents()
+    assert "000001.jpg would mix" in run("interpolate a -o x --overwrite")
+    assert contents() == before
+
+
+def test_endlessly_deep_folders_are_refused():
+    write_clip("a" + "/a" * 70, [0, 1])
+    assert "more than 64 levels deep" in run("estimate a -o x")
 
 
 def test_a_record_cannot_have_files_outside_its_folder_deleted():

@@ -32,10 +32,14 @@ def ahead(
 
 
 class Ahead(Iterator[Result]):
-    """`ahead`, with a look at the next result. It starts at once, and must be closed."""
+    """`ahead`, with a look at the next result. It starts at once, and any thread may close it."""
 
     def __init__(
-        self, function: Callable[[Any], Result], items: Iterable[Any], workers: int, room: int = 0
+        self,
+        function: Callable[[Any], Result],
+        items: Iterable[Any],
+        workers: int = WORKERS,
+        room: int = 0,
     ) -> None:
         self._workers = ThreadPoolExecutor(workers, "tf_flowops")
         self._room, self._is_closed = threading.Semaphore(room or workers + 2), False
@@ -50,7 +54,8 @@ class Ahead(Iterator[Result]):
         try:
             while self._room.acquire() and not self._is_closed:
                 self._drawn.put(self._workers.submit(function, next(items)))
-        except BaseException as error:  # StopIteration too
+            raise StopIteration
+        except BaseException as error:
             end: Future[Result] = Future()
             end.set_exception(error)
             self._drawn.put(end)

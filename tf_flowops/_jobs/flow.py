@@ -1,6 +1,7 @@
 """Writes the flow of some footage, and what comes with it."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -13,7 +14,8 @@ import numpy as np
 from tqdm import tqdm
 
 from tf_flowops import io, models
-from tf_flowops._core.background import behind
+from tf_flowops._contract import require_uncertainty
+from tf_flowops._core.background import Ahead
 from tf_flowops._core.files import extension
 from tf_flowops._jobs.colour_scale import colour_scale
 from tf_flowops._jobs.footage import Footage
@@ -48,6 +50,13 @@ _KINDS = {
     "picture": _Kind("a picture", WRITABLE_EXTENSIONS, ".png", io.write_image),
 }
 _FILE_EXTENSIONS = (*io.FLOW_EXTENSIONS, *io.IMAGE_EXTENSIONS, ".gif", ".m4v", ".mpg", ".wmv")
+
+
+class _Made(NamedTuple):
+    pair: Pair
+    first: np.ndarray
+    result: models.PairFlow
+    start: Fraction  # of its clip, in a video of all clips
 
 
 @dataclasses.dataclass
@@ -88,17 +97,23 @@ class FlowJob:
 
     def run(self, estimator: models.Estimator, progress: tqdm) -> float | None:
         """Returns the pictures' colour scale, if they share one."""
-        if "uncertainty" in self.outputs and not estimator.has_uncertainty:
-            raise ValueError(f"a {type(estimator.model).__name__} gives no uncertainty")
+        if "uncertainty" in self.outputs:
+            require_uncertainty(estimator.model)
         folders = {} if self.footage.is_pair else self._folders(estimator)
         rim = self.max_magnitude
         if self._video and rim is None:
             rim = colour_scale(self.footage, estimator)
-        pictures = self._write_files(estimator, folders, rim, progress)
-        if self._video:
-            self._write_video(self._video, pictures)
-        else:
-            collections.deque(pictures, maxlen=0)
+        with contextlib.ExitStack() as stack:
+            for folder in folders.values():
+                stack.enter_context(folder)
+            made = self._results(estimator, folders, rim, progress)
+            if self._files:
+                write = functools.partial(self._write_files, folders)
+                made = stack.enter_context(contextlib.closing(Ahead(write, made)))
+            if self._video:
+                self._write_video(self._video, map(self._as_frame, made))
+            else:
+                collections.deque(made, maxlen=0)
         return rim if "picture" in self.outputs else None
 
     def _ending(self, kind: str) -> str:
@@ -119,20 +134,15 @@ class FlowJob:
             folders |= dict.fromkeys(kinds, folder)
         return folders
 
-    def _write_files(
+    def _results(
         self,
         estimator: models.Estimator,
         folders: dict[str, Folder],
         rim: float | None,
         progress: tqdm,
-    ) -> Iterator[Frame]:
-        """Yields each pair's picture as it goes."""
-
-        def has(pair: Pair, kind: str) -> bool:
-            return kind in folders and folders[kind].has(pair.first.name + self._ending(kind))
-
+    ) -> Iterator[_Made]:
         def is_finished(pair: Pair) -> bool:
-            return all(has(pair, kind) for kind in self.outputs)
+            return all(self._has(folders, pair, kind) for kind in self.outputs)
 
         def work(frames: Iterator[tuple[np.ndarray, Any]], left: int) -> Iterator[models.PairFlow]:
             return estimator.stream(
@@ -145,28 +155,33 @@ class FlowJob:
                 total=left,
             )
 
-        def write(kind: str, path: Path, first: np.ndarray, result: models.PairFlow) -> None:
-            array = self._picture(first, result) if kind == "picture" else getattr(result, kind)
-            _KINDS[kind].write(path, array)
-
         start = Fraction(0)  # of the clip, in the video
-        with behind() as in_parallel:
-            for clip in self.footage.clips:
-                pairs = itertools.starmap(Pair, itertools.pairwise(clip()))
-                end = start
-                for pair, first, result in results(pairs, is_finished, work, progress):
-                    for kind, path in self._files.items():
-                        if kind in folders:
-                            path = folders[kind].claim(pair.first.name + self._ending(kind))
-                        if not has(pair, kind):
-                            in_parallel(write, kind, path, first, result)
-                    time, end = start + pair.first.frame.time, start + pair.second.frame.time
-                    yield Frame(time, end - time, functools.partial(self._picture, first, result))
-                start = end
+        for clip in self.footage.clips:
+            pairs, end = itertools.starmap(Pair, itertools.pairwise(clip())), start
+            for pair, first, result in results(pairs, is_finished, work, progress):
+                yield _Made(pair, first, result, start)
+                end = start + pair.second.frame.time
+            start = end
 
-    def _picture(self, first: np.ndarray, result: models.PairFlow) -> np.ndarray:
-        picture = np.asarray(result.picture)
-        return np.hstack([to_rgb(to_8_bits(first)), picture]) if self.beside else picture
+    def _has(self, folders: dict[str, Folder], pair: Pair, kind: str) -> bool:
+        return kind in folders and folders[kind].has(pair.first.name + self._ending(kind))
+
+    def _write_files(self, folders: dict[str, Folder], made: _Made) -> _Made:
+        for kind, path in self._files.items():
+            if kind in folders:
+                path = folders[kind].claim(made.pair.first.name + self._ending(kind))
+            if not self._has(folders, made.pair, kind):
+                array = self._picture(made) if kind == "picture" else getattr(made.result, kind)
+                _KINDS[kind].write(path, array)
+        return made
+
+    def _as_frame(self, made: _Made) -> Frame:
+        time, end = (made.start + shot.frame.time for shot in made.pair[:2])
+        return Frame(time, end - time, functools.partial(self._picture, made))
+
+    def _picture(self, made: _Made) -> np.ndarray:
+        picture = np.asarray(made.result.picture)
+        return np.hstack([to_rgb(to_8_bits(made.first)), picture]) if self.beside else picture
 
     def _write_video(self, path: Path, pictures: Iterator[Frame]) -> None:
         video, look, sound, zero = self.footage.video, Look(), None, self.footage.zero

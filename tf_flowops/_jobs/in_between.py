@@ -10,7 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from tf_flowops import io, models
-from tf_flowops._core.background import behind
+from tf_flowops._core.background import ahead
 from tf_flowops._jobs.footage import Footage, number_name
 from tf_flowops._jobs.outputs import Folder, check_targets, describe
 from tf_flowops._jobs.streaming import Pair, results
@@ -76,22 +76,18 @@ class InBetweenJob:
     def _write_folder(self, estimator: models.Estimator, progress: tqdm) -> None:
         job = {"command": "interpolate", **describe(self.footage, estimator)}
         job |= {"--factor": self.pace.factor, "--to-fps": self.pace.to_fps, "--cuts": self.cuts}
-        folder = Folder(self.output, self.footage, job, None, [".png"], self.overwrite)
-        suffixes = {file.suffix.lower() for file in self.output.glob("[!.]*")}
-        if suffixes & set(io.IMAGE_EXTENSIONS) and not (folder.resumes or self.overwrite):
-            raise FileExistsError(
-                f"{self.output} is not empty, and its frames would mix with the new ones: name "
-                "another folder, or use --overwrite"
-            )
+        folder = Folder(self.output, self.footage, job, None, [".png"], self.overwrite, True)
 
         def name(slot: Slot) -> str:
             return f"{number_name(slot.number)}.png"
 
         timeline = Timeline(self.pace, self.footage.rate, self.footage.zero, is_timed=False)
         frames = self._frames(estimator, timeline, lambda slot: folder.has(name(slot)), progress)
-        with behind() as in_parallel:
-            for slot, pixels in frames:
-                in_parallel(io.write_image, folder.claim(name(slot)), pixels)
+        with folder:
+            for _ in ahead(
+                lambda made: io.write_image(folder.claim(name(made[0])), made[1]), frames
+            ):
+                pass
 
     def _frames(
         self,

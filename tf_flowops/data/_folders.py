@@ -14,6 +14,7 @@ _UNREADABLE_PICTURES = (
     *(".avif", ".dng", ".dpx", ".exr", ".gif", ".hdr", ".heic", ".heif", ".jfif", ".jp2", ".jxl"),
     *(".pam", ".pbm", ".pnm", ".psd", ".tga"),
 )
+_DEEPEST = 64
 _WHOLE_NUMBER = r"(\d+)"
 # A hyphen is a sign only where it cannot be joining two words.
 _ANY_NUMBER = r"((?:(?<![^_ =])-)?\d+(?:\.\d+)?(?:e[-+]\d{2}(?!\d))?)"
@@ -50,6 +51,8 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[list[Path]]:
     """The files of each folder in natural order, through links, and without what is hidden."""
     if folder.resolve() in above:  # a link back up, to frames that have been listed
         return
+    if len(above) > _DEEPEST:
+        raise ValueError(f"{above[0]} has folders more than {_DEEPEST} levels deep")
     entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
     entries.sort(key=lambda path: (_parts(_WHOLE_NUMBER, path.name), path.name))
     for path in entries:
