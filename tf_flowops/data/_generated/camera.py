@@ -84,6 +84,13 @@ def _veiled(
     return mix(mix(smoky, smoke, haze * (0.5 + 0.5 * foggy)) * patch, other, frames)
 
 
+def _filtered(frames: tf.Tensor, side: tf.Tensor) -> tf.Tensor:
+    """Softened, or for a negative `side` sharpened, as a camera's processor does."""
+    frames = tf.pad(frames, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], "SYMMETRIC")
+    frames = mix(2 * side, (frames[:, :, :-2] + frames[:, :, 2:]) / 2, frames[:, :, 1:-1])
+    return mix(2 * side, (frames[..., :-2, :] + frames[..., 2:, :]) / 2, frames[..., 1:-1, :])
+
+
 def _exposed(
     draws: Draws,
     frames: tf.Tensor,
@@ -123,5 +130,8 @@ def _exposed(
     noise = effects * draws.chance(0.7, SCENE) * draws.log_uniform(0.002, 0.03, SCENE)
     noise = once(noise * tf.sqrt(contrast + blank))
     frames += noise * (grain[..., :3] + grain[..., 3:])
+    frames = _filtered(
+        once(frames), effects * draws.chance(0.5, SCENE) * draws.uniform(-0.15, 0.25, SCENE)
+    )
     levels = mix(faint * draws.chance(0.3, SCENE), 65535.0, 255.0)
     return tf.round(tf.clip_by_value(frames, 0.0, 1.0) * levels) / levels

@@ -179,8 +179,11 @@ class Cascade(BuiltModel):
         flow, mixture = self.polish.correct(refined, *greys) if self.polish else refined.updates[-1]
         # Apart, so that a program without the uncertainty does not enlarge it.
         flow, mixture = (
-            framing.crop(functional.convex_upsample(each, refined.mask, FINE_CELL))
-            for each in (flow, tf.divide(mixture, FINE_CELL))
+            framing.crop(functional.convex_upsample(each, mask, FINE_CELL))
+            for each, mask in (
+                (flow, refined.mask),
+                (mixture / FINE_CELL, tf.stop_gradient(refined.mask)),
+            )
         )
         return trail, Prediction(flow, mixture)
 
