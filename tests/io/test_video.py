@@ -81,6 +81,19 @@ def test_whole_videos_of_many_kinds_read_from_a_start_to_an_end(tmp_path, name, 
     assert numbers(io.read_video(path, start=2.5, end=3)) == list(range(25, 30))
 
 
+def test_a_sample_is_as_near_as_its_effort_allows(tmp_path):
+    path = encode(tmp_path / "a.mp4", STEPS, options={"g": "20", "sc_threshold": "0", "qp": "1"})
+    for start, later, most, expected in [
+        (0, 2.5, 9, [24, 25]),
+        (0, 3.5, 4, [22, 23]),
+        (1, 0.9, 2, [10, 11]),
+        (3.85, 0, 9, []),
+    ]:
+        assert (
+            numbers(f.read() / 255 for f in Video(path, start).pair_near(later, most)) == expected
+        )
+
+
 def test_frames_keep_their_own_times():
     times = [float(frame.time) for frame in Video(SAMPLES / "variable_rate.webm").frames()]
     assert times == [0, 0.033, 0.067, 0.1, 0.133, 0.167, 0.5, 1, 1.5]

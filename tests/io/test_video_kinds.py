@@ -94,6 +94,12 @@ def test_joined_recordings_run_on_with_their_sound(tmp_path, starts):
     assert listen(tmp_path / "a.mp4")[:2] == pytest.approx((1, found.times[-1] + 0.1), abs=0.05)
 
 
+def test_a_jump_does_not_count_in_the_length(tmp_path):
+    assert Video(SAMPLES / "clock_jump.ts").count == 16
+    path = encode(tmp_path / "a.ts", GREY * 30, times=[*range(500), *range(90000, 90100)])
+    assert Video(path).count == pytest.approx(600, rel=0.1)
+
+
 @pytest.mark.parametrize(("name", "pause"), [("a.ts", 5), ("a.mkv", 60)])
 def test_a_pause_is_no_jump(tmp_path, name, pause):
     path = encode(tmp_path / name, GREY[:4], times=[0, 1, 10 * pause, 10 * pause + 1])

@@ -11,7 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_flowops import data, io, models
-from tf_flowops.io.internal import TIFF_EXTENSIONS, Frame, Stack, Video, read_pixels, refuse_times
+from tf_flowops.io.internal import (
+    TIFF_EXTENSIONS,
+    Frame,
+    Look,
+    Stack,
+    Video,
+    View,
+    is_animation,
+    open_video,
+    read_pixels,
+    refuse_times,
+)
 
 STILLS_PER_SECOND = Fraction(24)
 
@@ -34,6 +45,7 @@ class Footage:
         pairs: how many there are in all. A video's header may be a little off, or give 0.
         names: those of the pairs, or None where they are numbered.
         zero: the time in the source at which a video of the results starts.
+        view: what is read of TIFF files.
     """
 
     source: Path
@@ -44,6 +56,14 @@ class Footage:
     video: Video | None = None
     is_pair: bool = False
     zero: Fraction = Fraction(0)
+    view: View = dataclasses.field(default_factory=View)
+    stack: Stack | None = None
+
+    @property
+    def look(self) -> Look:
+        """For writing its frames again."""
+        clip = self.video or self.stack
+        return clip.look if clip else Look()
 
     @property
     def rate(self) -> Fraction:
@@ -69,23 +89,29 @@ def open_footage(
     start: float = 0.0,
     end: float | None = None,
     skip_damaged: bool = False,
+    channel: int | None = None,
+    plane: int | None = None,
 ) -> Footage:
     """Checks what can be checked without reading every frame."""
     source.stat()
-    suffix = source.suffix.lower()
-    if second is None and not source.is_dir() and suffix not in io.IMAGE_EXTENSIONS:
-        return _of_video(Video(source, start, end, skip_damaged, models.MAX_PIXELS))
+    suffix, view = source.suffix.lower(), View(channel, plane)
+    is_one_file = second is None and not source.is_dir()
+    if is_one_file and (suffix not in io.IMAGE_EXTENSIONS or is_animation(source)):
+        view.check(source)
+        return _of_video(open_video(source, start, end, skip_damaged, models.MAX_PIXELS))
     refuse_times(source, start, end)
     if second is not None:
         second.stat()
-        clip = functools.partial(_images, [source, second], ["", ""])
-        return Footage(source, [source, second], [clip], 1, is_pair=True)
+        view = view.shared_by([source, second], models.MAX_PIXELS)
+        clip = functools.partial(_images, view, [source, second], ["", ""])
+        return Footage(source, [source, second], [clip], 1, is_pair=True, view=view)
     if source.is_dir():
-        return _of_folder(source)
+        return _of_folder(source, view)
     if suffix in TIFF_EXTENSIONS:
-        stack = Stack(source, models.MAX_PIXELS)
+        stack = Stack(source, models.MAX_PIXELS, view)
         if stack.count > 1:
-            return Footage(source, [source], [functools.partial(_pages, stack)], stack.count - 1)
+            clip = functools.partial(_pages, stack)
+            return Footage(source, [source], [clip], stack.count - 1, view=view, stack=stack)
         stack.only_page()  # which says so if the other pages are lost
     raise ValueError(f"{source} is one image: give a second one, or a folder or a video")
 
@@ -107,17 +133,19 @@ def _of_video(video: Video) -> Footage:
     return Footage(video.path, [video.path], [clip], pairs, video=video, zero=zero)
 
 
-def _of_folder(folder: Path) -> Footage:
+def _of_folder(folder: Path, view: View) -> Footage:
     clips = data.clips(folder)
+    files = list(itertools.chain(*clips))
+    view = view.shared_by(files, models.MAX_PIXELS)
     names = [[str(path.relative_to(folder).with_suffix("")) for path in clip] for clip in clips]
-    readers = [functools.partial(_images, *both) for both in zip(clips, names, strict=True)]
+    readers = [functools.partial(_images, view, *both) for both in zip(clips, names, strict=True)]
     of_pairs = [name for clip in names for name in clip[:-1]]
-    return Footage(folder, list(itertools.chain(*clips)), readers, len(of_pairs), of_pairs)
+    return Footage(folder, files, readers, len(of_pairs), of_pairs, view=view)
 
 
-def _images(paths: Iterable[Path], names: Iterable[str]) -> Iterator[Shot]:
+def _images(view: View, paths: Iterable[Path], names: Iterable[str]) -> Iterator[Shot]:
     for number, (path, name) in enumerate(zip(paths, names, strict=True)):
-        read = functools.partial(read_pixels, path, models.MAX_PIXELS)
+        read = functools.partial(read_pixels, path, models.MAX_PIXELS, view)
         yield Shot(name, str(path), _still(number, read))
 
 

@@ -15,7 +15,14 @@ from tf_flowops._jobs.footage import Footage, number_name
 from tf_flowops._jobs.outputs import Folder, check_targets, describe
 from tf_flowops._jobs.streaming import Pair, results
 from tf_flowops._jobs.timeline import Pace, Slot, Timeline
-from tf_flowops.io.internal import QUALITY, WRITABLE_EXTENSIONS, Frame, Look, Sound, write_frames
+from tf_flowops.io.internal import (
+    CLIP_EXTENSIONS,
+    QUALITY,
+    WRITABLE_EXTENSIONS,
+    Frame,
+    Sound,
+    write_frames,
+)
 
 
 def write_one_frame(
@@ -52,9 +59,9 @@ class InBetweenJob:
 
     def __post_init__(self) -> None:
         suffix = self.output.suffix.lower()
-        self._is_video, self._cuts_met = suffix in io.VIDEO_EXTENSIONS, 0
+        self._is_video, self._cuts_met = suffix in CLIP_EXTENSIONS, 0
         if not self._is_video and suffix[1:2].isalpha() and not self.output.is_dir():
-            kinds = ", ".join([*WRITABLE_EXTENSIONS, *io.VIDEO_EXTENSIONS])
+            kinds = ", ".join([*WRITABLE_EXTENSIONS, *CLIP_EXTENSIONS])
             raise ValueError(f"{self.output} must be a folder, or end in {kinds}")
         check_targets([self.output], self.footage.files)
 
@@ -70,8 +77,8 @@ class InBetweenJob:
             Frame(slot.time, slot.duration, functools.partial(np.asarray, pixels))
             for slot, pixels in self._frames(estimator, timeline, lambda _: False, progress)
         )
-        look, sound = (video.look, Sound(video, zero, timeline.speed)) if video else (Look(), None)
-        write_frames(self.output, frames, timeline.rate, look, self.quality, sound)
+        sound = Sound(video, zero, timeline.speed) if video else None
+        write_frames(self.output, frames, timeline.rate, self.footage.look, self.quality, sound)
 
     def _write_folder(self, estimator: models.Estimator, progress: tqdm) -> None:
         job = {"command": "interpolate", **describe(self.footage, estimator)}

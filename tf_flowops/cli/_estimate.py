@@ -18,7 +18,9 @@ def estimate(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", help="A .flo, KITTI .png, .pfm or .npy file. For a clip, a folder."
+            "--output",
+            "-o",
+            help="A .flo, KITTI .png, .pfm, .npy or .exr file. For a clip, a folder.",
         ),
     ] = None,
     picture: Annotated[
@@ -39,7 +41,8 @@ def estimate(
         typer.Option(help="A .npy of the expected error in pixels. For a clip, a folder."),
     ] = None,
     flow_format: Annotated[
-        Literal["flo", "png", "pfm", "npy"], typer.Option("--format", help="Of a clip's files.")
+        Literal["flo", "png", "pfm", "npy", "exr"],
+        typer.Option("--format", help="Of a clip's files."),
     ] = "flo",
     beside: Annotated[
         bool, typer.Option("--beside", help="Show the frame to the left of its picture.")
@@ -49,6 +52,8 @@ def estimate(
     start: _options.Start = 0.0,
     end: _options.End = None,
     skip_damaged: _options.SkipDamaged = False,
+    channel: _options.Channel = None,
+    plane: _options.Plane = None,
     overwrite: _options.Overwrite = False,
     model: _options.Model = "default",
     modules: _options.Import = None,
@@ -64,7 +69,7 @@ def estimate(
         raise ValueError("there is nothing to write: give --output, --picture or both")
     if beside and not picture:
         raise ValueError("--beside needs --picture")
-    footage = open_footage(source, second, start, end, skip_damaged)
+    footage = open_footage(source, second, start, end, skip_damaged, channel, plane)
     job = FlowJob(footage, outputs, flow_format, max_magnitude, beside, quality, overwrite)
     estimator = _options.estimator(model, iterations, scale, xla, pairs=footage.pairs)
     with progress_bar(footage.pairs) as progress:

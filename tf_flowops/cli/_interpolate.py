@@ -19,8 +19,8 @@ def interpolate(
         typer.Option(
             "--output",
             "-o",
-            help="A .png or .jpg for one frame. For all frames, a folder or a video: .mp4, .mov, "
-            ".mkv, .webm or .avi.",
+            help="A .png or .jpg for one frame. For all frames, a folder, a .tif stack or a video: "
+            ".mp4, .mov, .mkv, .webm or .avi.",
         ),
     ],
     second: _options.Second = None,
@@ -47,6 +47,8 @@ def interpolate(
     start: _options.Start = 0.0,
     end: _options.End = None,
     skip_damaged: _options.SkipDamaged = False,
+    channel: _options.Channel = None,
+    plane: _options.Plane = None,
     overwrite: _options.Overwrite = False,
     model: _options.Model = "default",
     modules: _options.Import = None,
@@ -62,7 +64,7 @@ def interpolate(
         raise ValueError(f"--time is for one frame, but {output} is not a .png or .jpg")
     if factor and to_fps:
         raise ValueError("--factor and --to-fps both say how many frames to make: give one")
-    footage = open_footage(source, second, start, end, skip_damaged)
+    footage = open_footage(source, second, start, end, skip_damaged, channel, plane)
     check_targets([output], footage.files)
     pace = Pace(factor or 2, to_fps, fps)
     job = None if one_frame else InBetweenJob(footage, output, pace, cuts, quality, overwrite)

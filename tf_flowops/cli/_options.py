@@ -42,6 +42,10 @@ End = Annotated[float | None, typer.Option(help="Where to stop in a video, in se
 SkipDamaged = Annotated[
     bool, typer.Option("--skip-damaged", help="Go on where a video is cut off or damaged.")
 ]
+Channel = Annotated[
+    int | None, typer.Option(min=0, help="Which to read of a TIFF with several, from 0.")
+]
+Plane = Annotated[int | None, typer.Option(min=0, help="Likewise, of its planes in depth.")]
 Quality = Annotated[int, typer.Option(min=1, max=100, help="Of a written video.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace another job's results in an output folder.")

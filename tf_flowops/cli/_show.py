@@ -12,7 +12,7 @@ from tf_flowops.cli import _options
 
 
 def show(
-    flow: Annotated[Path, typer.Argument(help="A .flo, KITTI .png, .pfm or .npy file.")],
+    flow: Annotated[Path, typer.Argument(help="A .flo, KITTI .png, .pfm, .npy or .exr file.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .png or .jpg, if not FLOW.png.")
     ] = None,

@@ -53,6 +53,9 @@ class _Clock:
                 shift = self._newest_shift
             self._shifts[index] = shift
             self._reached[index] = time + shift + (packet.duration or 0) * tick
+            # A frame that is stored early may be shown after the jump. It follows the one before.
+            if packet.pts is not None and (packet.pts - packet.dts) * tick > _LONGEST_GAP:
+                packet.pts = None
             packet.dts += round(shift / tick)
         if packet.pts is not None:
             packet.pts += round(shift / tick)

@@ -1,5 +1,6 @@
 """Opens video files with PyAV, and notices what FFmpeg passes over in silence."""
 
+import itertools
 import re
 import struct
 import threading
@@ -20,6 +21,7 @@ _VIDEO_FORMATS = (
 )
 _MOST_BYTES_BETWEEN_BLOCKS = 256
 _ROUNDING = Fraction(1, 20)  # seconds by which a stated duration may be off
+_PACKETS_FOR_THE_LENGTH = 400
 _LOG_LOCK = threading.Lock()
 
 
@@ -60,17 +62,38 @@ def frame_rate(stream: Any) -> Fraction:
 
 
 def span(stream: Any) -> tuple[Fraction, Fraction]:
-    """The seconds at which the header says that a stream begins and ends. The end may be 0."""
+    """The seconds at which a stream seems to begin and end. The end may be 0. Reads packets."""
     container = stream.container
     zero = origin(container)
     begins = (
         Fraction(0) if stream.start_time is None else stream.start_time * stream.time_base - zero
     )
+    if stream.duration and _may_jump(container):
+        return begins, begins + _plausible_length(stream)
     if stream.duration:
         return begins, begins + stream.duration * stream.time_base
     whole = Fraction(container.duration or 0, 10**6)
     counts_from_0 = container.format.name.startswith(("matroska", "nut", "asf")) and whole > zero
     return begins, whole - zero if counts_from_0 else whole
+
+
+def _plausible_length(stream: Any) -> Fraction:
+    """FFmpeg takes it from the last time stamp, jumps and all, so check it by the bit rate."""
+    container, stated = stream.container, stream.duration * stream.time_base
+    opening = list(itertools.islice(_until_lost(container), _PACKETS_FOR_THE_LENGTH))
+    own = [p for p in opening if p and p.stream_index == stream.index and p.pts is not None]
+    if not own:
+        return Fraction(stated)
+    ticks = max(p.pts + (p.duration or 0) for p in own) - min(p.pts for p in own)
+    length = Fraction(ticks * stream.time_base)
+    if len(opening) == _PACKETS_FOR_THE_LENGTH:
+        length *= Fraction(container.size, max(packet.pos or 1 for packet in own))
+        return Fraction(stated) if length / 4 < stated < 4 * length else length
+    return length
+
+
+def _may_jump(container: Any) -> bool:
+    return bool(container.format.flags & pyav().format.Flags.ts_discont.value)
 
 
 def cropping(stream: Any) -> tuple[int, ...]:
@@ -107,8 +130,7 @@ def seek(container: Any, stream: Any, time: Fraction | float) -> None:
 
 def demux(container: Any) -> Iterator[Any]:
     """The packets of all streams, on a clock that does not jump."""
-    may_jump = container.format.flags & pyav().format.Flags.ts_discont.value
-    return without_jumps(container.demux()) if may_jump else container.demux()
+    return without_jumps(container.demux()) if _may_jump(container) else container.demux()
 
 
 def packets(container: Any, stream: Any) -> Iterator[Any]:

@@ -95,6 +95,32 @@ class Video:
             self._look = self._look or self._look_of(frame)
             yield Frame(*times.popleft(), functools.partial(self._pixels, frame, turn))
 
+    def pair_near(self, later: float, most_frames: int) -> list[Frame]:
+        """Two successive frames as a sample of the part, or none. Damage is passed over.
+
+        One thread decodes up to `most_frames` from the key frame before `later` seconds towards it.
+        """
+        aim = self._begins + later
+        pair: collections.deque[tuple[Fraction, Any]] = collections.deque(maxlen=2)
+        decoded = self._decode(aim + _REORDERING, threads=1)
+        begun = ((time, frame) for time, frame in decoded if time is None or time >= self.start)
+        for time, frame in itertools.islice(begun, most_frames):
+            if time is None or frame.is_corrupt:
+                pair.clear()
+            elif time < self.end:
+                check_size(self.path, frame.height, frame.width, self._max_pixels)
+                check_matrix(self.path, frame)
+                pair.append((time, frame))
+            if len(pair) == 2 and time is not None and time >= aim:
+                break
+        if len(pair) < 2:
+            return []
+        whole = _deinterlaced(frame for _, frame in pair)
+        return [
+            Frame(time, 1 / self.rate, functools.partial(self._pixels, frame, _turn(frame)))
+            for (time, _), frame in zip(pair, whole, strict=True)
+        ]
+
     def _part(
         self, start: float, times: collections.deque[tuple[Fraction, Fraction]]
     ) -> Iterator[Any]:

@@ -35,9 +35,9 @@ class View(NamedTuple):
         if self[:2] != (None, None) and path.suffix.lower() not in TIFF_EXTENSIONS:
             raise ValueError(f"a channel and a plane are for a TIFF file, but {path} is not one")
 
-    def shared_by(self, paths: Sequence[Path]) -> "View":
+    def shared_by(self, paths: Sequence[Path], max_pixels: int = MAX_PIXELS) -> "View":
         """With one brightness for the same number in all those frames."""
-        tiffs = (Stack(p, view=self) for p in paths if p.suffix.lower() in TIFF_EXTENSIONS)
+        tiffs = (Stack(p, max_pixels, self) for p in paths if p.suffix.lower() in TIFF_EXTENSIONS)
         first = next(tiffs, None)
         if first is None or first.levels is None:
             return self

@@ -1,11 +1,12 @@
 """Writing videos that browsers play, atomically."""
 
+import collections
 import contextlib
 import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tf_flowops._core.arguments import TensorLike, integer
-from tf_flowops._core.background import behind
+from tf_flowops._core.background import WORKERS
 from tf_flowops._core.files import PathLike, as_path, extension
 from tf_flowops.io._colours import ToYuv
 from tf_flowops.io._containers import pyav
@@ -113,10 +114,17 @@ def write_frames(
         encoder = _Encoder(muxer, codec, first.read().shape[:2], rate, look, quality)
         if sound:
             encoder.sound = stack.enter_context(sound.added_to(muxer.container, sound_encoder))
-        with behind() as in_parallel, behind(1) as in_order:
+        # Not `ahead`, since a caller's frames may have to be drawn on its own thread, as by OpenGL.
+        with ThreadPoolExecutor(WORKERS) as in_parallel, ThreadPoolExecutor(1) as in_order:
+            unfinished: collections.deque[Future[None]] = collections.deque()
             for frame in itertools.chain([first], frames):
-                in_order(encoder.encode, frame, in_parallel(encoder.convert, frame))
-            in_order(encoder.finish)
+                conversion = in_parallel.submit(encoder.convert, frame)
+                unfinished.append(in_order.submit(encoder.encode, frame, conversion))
+                if len(unfinished) > WORKERS + 1:
+                    unfinished.popleft().result()
+            for step in unfinished:
+                step.result()
+            in_order.submit(encoder.finish).result()
 
 
 def _at_least_one(path: Path, frames: Iterable[Frame]) -> Iterator[Frame]:
