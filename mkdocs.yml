@@ -93,6 +93,7 @@ nav:
           - kernels/sampling.md
           - kernels/splatting.md
           - kernels/convolutions.md
+          - kernels/worlds.md
   - API:
       - api/ops.md
       - api/layers.md

@@ -6,15 +6,17 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import skimage.data
+import specimens
 import tensorflow as tf
 from PIL import Image, ImageDraw, ImageFont
 
-from tf_flowops import cli, data, io, models, viz
+from tf_flowops import cli, data, geometry, io, models, viz
 
 WIDTH, HEIGHT, GAP, CAPTION = 400, 264, 8, 26
-SCENES_SEED, UNSEEN_SEED = 7, 2027
+UNSEEN_SEED = 2027
 
 # Captions with their pictures, which are RGB floats.
 Row = list[tuple[str, Any]]
@@ -79,18 +81,36 @@ def deployment() -> list[Row]:
 
 
 def generated() -> list[Row]:
-    scenes = data.Scenes((HEIGHT, WIDTH)).render(SCENES_SEED, 3)
-    return [
-        [("a generated frame", first) for first in scenes.first],
-        [("its flow", viz.flow_to_image(flow)) for flow in scenes.forward],
-    ]
+    rows: list[Row] = [[], []]
+    for kind, seed in (data.Worlds, 11), (data.Scenes, 2), (data.Eddies, 1):
+        (first, _), flow, _ = kind((HEIGHT, WIDTH)).render(seed).example()
+        rows[0].append((kind.__name__, first[0]))
+        rows[1].append(("its flow", viz.flow_to_image(flow[0])))
+    return rows
+
+
+def measuring() -> list[Row]:
+    particles, speckle = specimens.vortices(), specimens.stretched_plate()
+    estimator = models.Estimator()
+    fields = {
+        "vorticity": (particles, geometry.vorticity),
+        "strain along x": (speckle, lambda flow: geometry.strain(flow)[..., 0, 0]),
+    }
+    rows = []
+    for name, ((first, second, true), field) in fields.items():
+        flows = np.float32(true), cv2.GaussianBlur(estimator(first, second), (0, 0), 4)
+        limit = np.abs(field(flows[0])).max()
+        real, found = (viz.scalar_to_image(field(flow), limit=limit) for flow in flows)
+        frame = np.dstack([first / 255] * 3)
+        rows.append([("a frame", frame), (f"its true {name}", real), ("the estimate", found)])
+    return rows
 
 
 def estimates() -> list[Row]:
-    scenes = data.Scenes((2 * HEIGHT, 2 * WIDTH)).render(UNSEEN_SEED, 3)
-    found = models.estimate(models.load(), scenes.first.numpy(), scenes.second.numpy())
+    frames, truth, _ = data.Worlds((2 * HEIGHT, 2 * WIDTH)).render(UNSEEN_SEED, 3).example()
+    found = models.estimate(models.load(), *map(np.asarray, frames))
     rows = []
-    for first, true, flow in zip(scenes.first, scenes.forward.numpy(), found, strict=True):
+    for first, true, flow in zip(frames[0], truth.numpy(), found, strict=True):
         fastest, error = np.linalg.norm(true, axis=-1).max(), np.linalg.norm(flow - true, axis=-1)
         true, flow = (viz.flow_to_image(x, max_magnitude=1.1 * fastest) for x in (true, flow))
         row = [
@@ -114,7 +134,9 @@ def sheet(rows: list[Row]) -> Image.Image:
     return picture
 
 
-PICTURES = {draw.__name__: draw for draw in (two_images, video, deployment, generated, estimates)}
+PICTURES = {
+    draw.__name__: draw for draw in (two_images, video, deployment, generated, measuring, estimates)
+}
 
 if __name__ == "__main__":
     pictures = Path(__file__).resolve().parent

@@ -96,7 +96,7 @@ class Eddies(Generator):
         is_in = tf.concat([fate >= lost, fate <= 1 - lost], -1)
         specks = tf.where(is_in & (rank < 1), 1 - 0.85 * rank, 0.0)
         specks = tf.transpose(specks, [0, 3, 1, 2])
-        radius = _FINE * draws.log_uniform(0.55, 1.8, (1, *_EACH))
+        radius = _FINE * draws.log_uniform(0.5, 1.6, (1, *_EACH))
         taps = once(tf.exp(-tf.square(np.arange(-_REACH, _REACH + 1, dtype="f") / radius) / 2))
         for _ in range(2):
             rows = specks.shape[2] - 2 * _REACH

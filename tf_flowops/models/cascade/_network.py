@@ -38,10 +38,9 @@ class Cascade(BuiltModel):
     lookup and upsampling are RAFT's (Teed and Deng, 2020).
 
     Args:
-        iterations: the effort, unless a call says otherwise. At 12 the flow is updated twice on
-            each level down to 1/64, three times at 1/32 and at 1/16, four times at 1/8 and twice at
-            1/4. Fewer scale those counts, rounding up. More add updates from 1/16 up, and values
-            past 24 count as 24.
+        iterations: the effort, unless a call says otherwise. At 12 each level gets the design's
+            `updates`. Fewer scale those counts, rounding up. More add updates from 1/16 up, and
+            values past 24 count as 24.
         design: the sizes of its parts, as a `CascadeDesign` or a dict of some of its fields.
     """
 
