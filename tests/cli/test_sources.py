@@ -64,6 +64,9 @@ def test_a_hyperstack_needs_a_choice_which_its_folder_records():
     run("estimate a.tif --plane 1 --channel 0 -o out")
     assert speeds("out") == [10, 20]
     assert "another --channel" in run("estimate a.tif --plane 1 --channel 1 -o out")
+    io.write_video("rgb.tif", greys([0, 10]))
+    run("estimate rgb.tif --channel 1 -o green")
+    assert "another --channel" in run("estimate rgb.tif -o green")
 
 
 def test_floats_have_one_scale_in_a_folder_and_come_back_in_a_stack():

@@ -42,7 +42,6 @@ def describe(footage: Footage, estimator: models.Estimator) -> dict[str, Any]:
     weights = (weight.tobytes() for weight in model.get_weights())
     config = _without_names(keras.saving.serialize_keras_object(model.get_config()))
     config.pop("iterations", None)
-    chosen = {"--channel": footage.view.channel, "--plane": footage.view.plane}
     return {
         "source": _digest(repr((path, s.st_size, s.st_mtime_ns)).encode() for path, s in states),
         "model": _digest([type(model).__name__.encode(), *weights]),
@@ -50,7 +49,9 @@ def describe(footage: Footage, estimator: models.Estimator) -> dict[str, Any]:
         "--iterations": getattr(model, "iterations", None),
         "--scale": estimator.scale,
         "--start or --end": f"{video.start} to {video.end}" if video else None,
-    } | {name: choice for name, choice in chosen.items() if choice is not None}
+        "--channel": footage.view.channel,
+        "--plane": footage.view.plane,
+    }
 
 
 def _without_names(config: Any) -> Any:
