@@ -1,3 +1,3 @@
-from tf_flowops_launcher import main
+from tf_flowops.cli import run
 
-main()
+run()

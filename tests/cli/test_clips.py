@@ -225,6 +225,17 @@ def test_estimate_writes_the_backward_flow_occlusion_and_uncertainty(model, line
     np.testing.assert_allclose(np.load(files[3])[:, 0], [2] * 8 + [3.5] * 8, 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("frames", "options", "times"), [(65, "", 1), (64, "", 0), (65, "-m a", 0)]
+)
+def test_a_long_job_on_a_cpu_mentions_the_quick_model(monkeypatch, capsys, frames, options, times):
+    monkeypatch.setitem(models.TRAINED, "quick", models.PRESETS["quick"])
+    write_clip("a", range(frames))
+    with tf.device("/CPU:0"):
+        assert run(f"estimate a -o x {options}") == 0
+    assert capsys.readouterr().err.count("--model quick") == times
+
+
 def test_scale_keeps_the_frames_size():
     write_clip("a", [10, 14])
     assert run("estimate a -o x --scale 0.5") == 0

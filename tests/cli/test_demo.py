@@ -5,6 +5,7 @@ import pytest
 
 from tf_flowops import io
 from tf_flowops.cli import main
+from tf_flowops_launcher import upkeep
 
 
 def test_a_short_demo_learns_and_draws(tmp_path, monkeypatch, capsys):
@@ -25,6 +26,6 @@ def test_a_missing_extra_is_one_line(monkeypatch):
 
 def test_info_names_the_target_and_the_cache(capsys):
     with pytest.raises(SystemExit, match=r"^0$"):
-        main(["info"])
+        upkeep.app(["info"])
     facts = r"(?s)SIMD target +(baseline|avx2|avx512)\nCUDA kernels +(sm_|none: \w).*Cache +/"
     assert re.search(facts, capsys.readouterr().out)

@@ -75,12 +75,18 @@ def test_the_device_and_the_length_decide(gpu, ran, monkeypatch, capability, opt
     np.testing.assert_allclose(flow, eagerly(model, *CLIP[1:3]), atol=0.01)
 
 
+@pytest.mark.parametrize(("total", "way"), [(63, "graph"), (64, "xla")])
+def test_a_cpu_compiles_long_jobs_of_our_own_networks(ran, monkeypatch, total, way):
+    monkeypatch.setattr(Tiny, "__module__", "tf_flowops.models")
+    test_the_device_and_the_length_decide(None, ran, monkeypatch, None, {}, total, way)
+
+
 def test_with_op_determinism_the_same_call_is_the_first_to_get_xla(gpu, ran, op_determinism):
     ran.compiler.set()
     estimator = models.Estimator(Tiny())
-    for _ in range(34):
+    for _ in range(18):
         estimator(*CLIP[:2])
-    assert ran == ["graph"] * 32 + ["xla"] * 2
+    assert ran == ["graph"] * 16 + ["xla"] * 2
 
 
 def test_no_compiled_program_runs_while_another_compiles(gpu, ran):
@@ -89,7 +95,7 @@ def test_no_compiled_program_runs_while_another_compiles(gpu, ran):
     models.estimate(model, *CLIP[:2], xla=True)
     ran.compiler.clear()
     next(models.Estimator(model).stream_pairs([CLIP[:2, :8]], total=1000))
-    while not programs._compiling:
+    while not programs._under_way:
         pass
     models.estimate(model, *CLIP[:2])
     assert ran == ["xla", "graph", "graph"]

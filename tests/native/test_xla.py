@@ -83,7 +83,7 @@ def test_a_settled_trace_is_numbered_alike_however_many_tensors_came_before():
 STARTING_PROGRAM = """
 from unittest import mock
 import tensorflow as tf
-from tf_flowops._native import cudnn
+from tf_flowops._native import tf_internals, xla
 
 cpu = tf.config.LogicalDevice("/device:CPU:0", "CPU")
 
@@ -91,13 +91,13 @@ with (
     mock.patch.object(tf.config, "list_logical_devices", return_value=[cpu]),
     mock.patch.object(tf.nn, "conv2d", wraps=tf.nn.conv2d) as convolve,
 ):
-    cudnn.start_with_the_devices()
+    tf_internals.when_devices_open(xla._start_cudnn)
     tf.config.threading.set_inter_op_parallelism_threads(3)  # refused once the devices are open
     assert convolve.call_count == 0
     assert tf.ones([]) == 1 and tf.zeros([]) == 0
     assert convolve.call_count == 1
     with tf.Graph().as_default() as graph:
-        cudnn.start_with_the_devices()
+        tf_internals.when_devices_open(xla._start_cudnn)
     assert convolve.call_count == 2 and not graph.get_operations()
 """
 
@@ -149,6 +149,17 @@ def test_without_a_gpu_nothing_changes(gpu):
     gpu.clear()
     before = dict(os.environ)
     tf_flowops.tune_xla()
+    assert os.environ == before
+
+
+def test_first_runs_share_their_settings_until_the_last_one_ends(gpu, monkeypatch):
+    monkeypatch.setattr(xla, "_kernel_cache", xla._kernel_cache.__wrapped__)
+    before = dict(os.environ)
+    one, other = xla.quick_first_run(), xla.quick_first_run()
+    one.__enter__()
+    with other:
+        one.__exit__(None, None, None)
+        assert os.environ["TF_CUDNN_USE_AUTOTUNE"] == "0" and os.environ["TF_JIT_CACHE_DIR"]
     assert os.environ == before
 
 

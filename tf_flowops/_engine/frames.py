@@ -1,7 +1,9 @@
 """Checks frames, and takes them to the device in their own type."""
 
+import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -61,11 +63,17 @@ def copy_of(frames: np.ndarray) -> np.ndarray:
 
 
 def upload(device: str, *batches: Sequence[np.ndarray]) -> list[tf.Tensor]:
-    """Joins each batch's arrays [N, H, W, C] as floats in [0, 1] on the device."""
+    """Joins each batch's arrays [N, H, W, C], of one size, as floats in [0, 1] on the device."""
     pieces = [[piece for frames in batch for piece in _pieces(frames)] for batch in batches]
-    sent = _as_floats(*itertools.chain(*pieces), counts=tuple(map(len, pieces)), device=device)
-    shapes = ([-1, *batch[0].shape[1:]] for batch in batches)
-    return list(map(tf.reshape, sent, shapes))
+    layouts = tuple((2 * len(batch), batch[0].shape[-1]) for batch in batches)
+    size = _size_tensor(*batches[0][0].shape[1:3])
+    return _as_floats(size, *itertools.chain(*pieces), layouts=layouts, device=device)
+
+
+@functools.lru_cache(maxsize=8)
+def _size_tensor(height: int, width: int) -> tf.Tensor:
+    with tf.device("/CPU:0"):
+        return tf.constant([height, width])
 
 
 def _pieces(frames: np.ndarray) -> list[tf.Tensor]:
@@ -79,13 +87,15 @@ def _pieces(frames: np.ndarray) -> list[tf.Tensor]:
 
 
 @graph
-def _as_floats(*pieces: tf.Tensor, counts: tuple[int, ...], device: str) -> list[tf.Tensor]:
+def _as_floats(size: tf.Tensor, *pieces: tf.Tensor, layouts: Any, device: str) -> list[tf.Tensor]:
+    """`layouts` has each batch's number of pieces and of channels."""
     each = iter(pieces)
     # Several threads join them, into page-locked memory that the device reads at the bus's speed.
     with tf.device("/CPU:0"):
-        joined = [tf.concat(list(itertools.islice(each, count)), 0) for count in counts]
+        joined = [tf.concat(list(itertools.islice(each, count)), 0) for count, _ in layouts]
     with tf.device(device):
-        sent = map(tf.identity, joined)
+        shapes = ([-1, size[0], size[1], channels] for _, channels in layouts)
+        sent = map(tf.reshape, map(tf.identity, joined), shapes)
         return [x if x.dtype.is_floating else tf.cast(x, tf.float32) / x.dtype.max for x in sent]
 
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework.function_pb2 import FunctionDefLibrary
 
 from tf_flowops import _native
 from tf_flowops._native import tf_internals
 
+FunctionDefLibrary = type(tf.compat.v1.GraphDef().library)
 _CAPTURED = "_flowops_captured"
 
 
@@ -44,6 +44,9 @@ class Function:
     def __init__(self, library: Any, captured: list[tf.Tensor], traced: Any = None) -> None:
         # The trace keeps alive the Python functions that the graph calls.
         self._library, self.captured, self._traced = library, captured, traced
+        outputs = traced and traced.structured_outputs
+        is_flat = isinstance(outputs, list) and all(map(tf.is_tensor, outputs))
+        self._structure = None if is_flat else outputs
         for definition in library.function:
             tf_internals.add_function(definition)
             name = definition.signature.name
@@ -55,19 +58,20 @@ class Function:
         variables = len(self._arguments) - len(tensors)
         self._for_xla: list[Any] = ["function", self._name, "Nresources", variables]
         self._for_xla += ["Tconstants", [], "Targs", tensors]
-        # Optimising a network's graph takes as long as tracing it, and gains little.
         config = tf_internals.call_config()
+        self._configs = {True: config.SerializeToString()}
         config.graph_options.rewrite_options.disable_meta_optimizer = True
-        self._for_graph = ("executor_type", "", "config_proto", config.SerializeToString())
-        convolves = any(node.op == "Conv2D" for each in library.function for node in each.node_def)
+        self._configs[False] = config.SerializeToString()
+        convolves = any("Conv" in node.op for each in library.function for node in each.node_def)
         self._shuns_onednn = convolves and _onednn_crawls()
 
-    def run(self, tensors: Sequence[tf.Tensor]) -> Any:
+    def run(self, tensors: Sequence[tf.Tensor], optimised: bool = False) -> Any:
         if self._shuns_onednn and "CPU" in tf.identity(0.0).device:
             # TensorFlow gives no op of a branch to oneDNN.
             branch = ("branches", [self._name], "Tin", self._arguments, "Tout", self._results)
             return self._execute("Case", [tf.constant(0), *tensors], *branch)
-        return self._execute(self._name, tensors, *self._for_graph)
+        config = self._configs[optimised]
+        return self._execute(self._name, tensors, "executor_type", "", "config_proto", config)
 
     def compile(self, tensors: Sequence[tf.Tensor]) -> None:
         inputs = [*tensors, *self.captured]
@@ -79,11 +83,11 @@ class Function:
     def _execute(self, op: str, tensors: Sequence[tf.Tensor], *attributes: Any) -> Any:
         inputs = [*tensors, *self.captured]
         results = tf_internals.execute(op, len(self._results), inputs, *attributes)
-        if self._traced is None:
+        if self._structure is None:
             return results
         each = iter(results)
         return tf.nest.map_structure(
-            lambda output: None if output is None else next(each), self._traced.structured_outputs
+            lambda output: None if output is None else next(each), self._structure
         )
 
     def to_bytes(self, variables: Sequence[tf.Variable]) -> bytes | None:
@@ -115,7 +119,7 @@ class TfFunction:
         self._traced, self.captured = traced, traced.captured_inputs
         self._compiled = tf.function(lambda *tensors: traced(*tensors), jit_compile=True)
 
-    def run(self, tensors: Sequence[tf.Tensor]) -> Any:
+    def run(self, tensors: Sequence[tf.Tensor], optimised: bool = False) -> Any:
         return self._traced(*tensors)
 
     def run_compiled(self, tensors: Sequence[tf.Tensor]) -> Any:

@@ -48,7 +48,11 @@ class Network:
     half: bool = True
 
     def job(self, device: Device, left: int = 0) -> Job:
-        is_barred = self.xla is None and not getattr(self.model, "supports_jit", True)
+        # On a CPU, XLA makes our networks faster, but some ops of others many times slower.
+        may_gain = device.capability or type(self.model).__module__.startswith("tf_flowops.")
+        is_barred = self.xla is None and not (
+            may_gain and getattr(self.model, "supports_jit", True)
+        )
         return Job(device, False if is_barred else self.xla, max(left, 0))
 
     def seen(self, frames: tf.Tensor) -> tf.Tensor:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -17,8 +17,8 @@ from tf_flowops._engine.functions import arithmetic, trace
 from tf_flowops._native.tf_internals import is_deterministic
 from tf_flowops._native.xla import quick_compilation, quick_first_run
 
-LONG_JOB = 256  # pairs
-_LONG_SO_FAR = 32  # pairs, of a job whose length is unknown
+_LONG_ON_A_GPU, _LONG_ON_A_CPU = 256, 64  # pairs
+_A_FEW = 16  # pairs. A job of unknown length counts as long once it has had these.
 _OWN_SIZES = 4  # later sizes share one graph, unless their job is known to be long
 
 
@@ -29,18 +29,21 @@ class Job(NamedTuple):
     xla: bool | None = None  # the user's wish
     left: int = 0  # the pairs to come, where they are known
 
+    def is_long(self, done: int = 0) -> bool:
+        """After that many pairs of one size."""
+        long = _LONG_ON_A_GPU if self.device.capability else _LONG_ON_A_CPU
+        return done + self.left >= long if self.left else done >= _A_FEW
+
     def compiles(self, done: int = 0) -> bool:
-        """Whether XLA is due, after that many pairs of one size."""
-        on_gpu = self.device.capability is not None
-        if self.xla is False or (on_gpu and not _native.cuda_architectures):
+        if self.device.capability and not _native.cuda_architectures:
             return False
-        is_long = done + self.left >= LONG_JOB if self.left else done >= _LONG_SO_FAR
-        return bool(self.xla) or (on_gpu and is_long)
+        return self.is_long(done) if self.xla is None else self.xla
 
 
 @dataclasses.dataclass
 class _Size:
     function: Any  # None if the work cannot be traced
+    optimised: bool  # as a graph, which takes as long as tracing it and gains up to a tenth
     done: int = 0  # pairs
     compiled: Future[None] | None = None
 
@@ -83,10 +86,12 @@ class Program:
                 size.compiled.result()
             if size.compiled.done() and not size.compiled.exception():
                 with _turn:
-                    if _turn.wait_for(lambda: not _compiling, None if waits else 0):
+                    if _turn.wait_for(lambda: not _under_way, None if waits else 0):
                         return size.function.run_compiled(tensors)
-        with quick_first_run() if is_first else contextlib.nullcontext():
-            return size.function.run(tensors)
+        if not is_first:
+            return size.function.run(tensors, size.optimised)
+        with _compiling(), quick_first_run():
+            return size.function.run(tensors, size.optimised)
 
     def _size(self, job: Job, tensors: Sequence[tf.Tensor]) -> tuple[_Size, bool]:
         """What runs on tensors of this size, and whether it serves no other."""
@@ -96,7 +101,9 @@ class Program:
         if not (is_spare or (setting, own) in self._sizes):
             specs = tuple(map(of_any_size, tensors))
         if (setting, specs) not in self._sizes:
-            self._sizes[setting, specs] = _Size(self._function(specs, setting))
+            self._sizes[setting, specs] = _Size(
+                self._function(specs, setting), not 0 < job.left < _A_FEW
+            )
         return self._sizes[setting, specs], specs == own
 
     def _function(self, specs: Any, setting: Hashable) -> Any:
@@ -127,26 +134,30 @@ def program(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-# Compiling can break the recording of a CUDA graph, which any run of a compiled program may make.
-# So one thread compiles, and meanwhile every program runs as a graph.
 _compiler = ThreadPoolExecutor(1, "XLA")
 _turn = threading.Condition()
-_compiling = False
+_under_way = 0
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """That can break the recording of a CUDA graph, so meanwhile no compiled program runs."""
+    global _under_way
+    with _turn:
+        _under_way += 1
+    try:
+        yield
+    finally:
+        with _turn:
+            _under_way -= 1
+            _turn.notify_all()
 
 
 def _compile(function: Any, tensors: Sequence[tf.Tensor], device: str) -> None:
-    global _compiling
     if any(each.dtype == tf.resource and each.device != device for each in function.captured):
         raise ValueError(f"XLA needs the model's weights on {device}")
-    with _turn:
-        _compiling = True
-    try:
-        with tf.device(device), quick_compilation():
-            function.compile(tensors)
-    finally:
-        with _turn:
-            _compiling = False
-            _turn.notify_all()
+    with _compiling(), tf.device(device), quick_compilation():
+        function.compile(tensors)
 
 
 def compilations_done() -> None:

@@ -4,6 +4,7 @@ Any of it may change with a release. So each name is looked up with care, and wh
 makes things slower.
 """
 
+import contextlib
 import ctypes
 import functools
 import pkgutil
@@ -24,6 +25,11 @@ _context = _find("eager.context:context")
 _execute = _find("eager.execute:execute")
 _uid = _find("framework.ops:uid")
 _is_deterministic = _find("framework.config:is_op_determinism_enabled")
+_save_context = _find("saved_model.save_context")
+
+eager_mode = _find("eager.context:eager_mode") or tf.init_scope
+tape_may_record = _find("eager.record:could_possibly_record") or (lambda: True)
+is_saving = getattr(_save_context, "in_save_context", lambda: True)
 
 calls_by_name = bool(_execute) and all(
     _find(f"eager.context:Context.{name}")
@@ -56,6 +62,13 @@ def execute(name: str, count: int, inputs: Sequence[tf.Tensor], *attributes: Any
 def is_deterministic() -> bool:
     """Whether op determinism is on, or may be."""
     return _is_deterministic() if _is_deterministic else True
+
+
+def separate_traces() -> contextlib.AbstractContextManager[Any]:
+    """In it, a `tf.function` uses none of its other traces, and later uses none from here."""
+    # It keeps them apart by the variable policy of a save. Nothing is written with this rare one.
+    rare = tf.saved_model.SaveOptions(experimental_variable_policy="save_variable_devices")
+    return getattr(_save_context, "save_context", contextlib.nullcontext)(rare)
 
 
 def round_up_trace_number(multiple: int) -> None:

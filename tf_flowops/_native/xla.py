@@ -1,4 +1,4 @@
-"""XLA's settings for a GPU: quick compilation, CUDA graphs, and a cache on disk."""
+"""TensorFlow's settings for a GPU: quick compilation, CUDA graphs, and caches on disk."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tf_flowops import _native
-from tf_flowops._native import cudnn, tf_internals
+from tf_flowops._native import tf_internals
 
 _CACHE_BYTES = 2 << 30
 _NUMBERS_PER_TRACE = 1 << 19
@@ -43,6 +43,8 @@ _UNDONE = {
 
 _flags_lock = threading.RLock()
 _tuned = False
+_first_runs_lock = threading.Lock()
+_first_runs: list[dict[str, str]] = []  # the variables that each one under way has set
 
 
 def tune_xla() -> None:
@@ -64,7 +66,20 @@ def tune_xla() -> None:
             flags = {_CACHE_FLAG: str(folder), "tf_xla_persistent_cache_device_types": "GPU"}
             _add_flags("TF_XLA_FLAGS", flags)
             tf_internals.reread_cache_flags()
-        cudnn.start_with_the_devices()
+        for name, value in _kernel_cache().items():
+            os.environ.setdefault(name, value)
+        tf_internals.when_devices_open(_start_cudnn)
+
+
+def _start_cudnn() -> None:
+    """XLA starts cuDNN as it compiles, which it does not do for a program from the disk's cache.
+
+    That would be left to the first convolution, which runs while a CUDA graph is being recorded,
+    and there cuDNN cannot start.
+    """
+    for gpu in tf.config.list_logical_devices("GPU"):
+        with tf_internals.eager_mode(), tf.device(gpu.name), quick_first_run():
+            tf.nn.conv2d(tf.zeros([1, 8, 8, 8]), tf.zeros([3, 3, 8, 8]), 1, "VALID")
 
 
 @contextlib.contextmanager
@@ -84,16 +99,32 @@ def quick_compilation() -> Iterator[None]:
 
 @contextlib.contextmanager
 def quick_first_run() -> Iterator[None]:
-    """A graph that first runs inside takes cuDNN's first choices. Timing them all takes seconds."""
-    name = "TF_CUDNN_USE_AUTOTUNE"
-    if name in os.environ or not tf.config.get_visible_devices("GPU"):
+    """For a graph on a GPU. Each setting saves seconds, and holds until the last such run ends."""
+    if not tf.config.get_visible_devices("GPU"):
         yield
         return
-    os.environ[name] = "0"
+    with _first_runs_lock:
+        # cuDNN's first choice for each convolution, in place of timing them all.
+        wanted = {"TF_CUDNN_USE_AUTOTUNE": "0"} | _kernel_cache()
+        own = {name: value for name, value in wanted.items() if name not in os.environ}
+        own |= _first_runs[0] if _first_runs else {}
+        _first_runs.append(own)
+        os.environ.update(own)
     try:
         yield
     finally:
-        os.environ.pop(name, None)
+        with _first_runs_lock:
+            _first_runs.remove(own)
+            for name in () if _first_runs else own:
+                os.environ.pop(name, None)
+
+
+@functools.cache
+def _kernel_cache() -> dict[str, str]:
+    """TensorFlow compiles many kernels for a GPU, such as the sigmoid, at their first use."""
+    with contextlib.suppress(OSError, ImportError):
+        return {"TF_JIT_CACHE_DIR": str(_writable_folder("kernels"))}
+    return {}
 
 
 def settle_trace_number() -> None:
@@ -152,24 +183,25 @@ def _quoted(value: str) -> str:
 def _cache_folder() -> Path | None:
     """A folder for programs of this library, TensorFlow, cuDNN, GPU and flags."""
     library = _native.path.stat()
-    identity = (
-        (str(_native.path), library.st_size, library.st_mtime_ns),
-        (tf.__version__, tf.version.GIT_VERSION, _cudnn_version()),
-        [
-            tf.config.experimental.get_device_details(g)
-            for g in tf.config.get_visible_devices("GPU")
-        ],
-        os.environ["XLA_FLAGS"],
-    )
+    ours = str(_native.path), library.st_size, library.st_mtime_ns
     try:
-        root = _native.cache_folder() / "xla"
-        folder = root / hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "writable").touch()  # XLA fails where it cannot store a program
+        folder = _writable_folder("xla", ours, _cudnn_version(), os.environ["XLA_FLAGS"])
     except (OSError, ImportError) as error:
         warnings.warn(f"tf_flowops cannot keep compiled programs: {error}", stacklevel=3)
         return None
-    drop_oldest(root.glob("*/*.pb"), _CACHE_BYTES)
+    drop_oldest(folder.parent.glob("*/*.pb"), _CACHE_BYTES)
+    return folder
+
+
+def _writable_folder(kind: str, *identity: object) -> Path:
+    """In the cache, for this TensorFlow and these GPUs."""
+    gpus = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
+    identity += (tf.__version__, tf.version.GIT_VERSION, *gpus)
+    folder = (
+        _native.cache_folder() / kind / hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "writable").touch()  # XLA fails where it cannot store a program
     return folder
 
 

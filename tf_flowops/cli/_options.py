@@ -1,5 +1,6 @@
 """Options that several commands have, and what they stand for."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import keras
 import typer
 
 from tf_flowops import models
+from tf_flowops._engine import Job, current_device
 from tf_flowops.cli._user_code import import_modules
 
 _SHIPPED = ", ".join(f"'{name}' ({preset.description})" for name, preset in models.TRAINED.items())
@@ -67,6 +69,8 @@ def estimator(
     name: str, iterations: int | None, scale: float, xla: bool, pairs: int = 0, **options: Any
 ) -> models.Estimator:
     """For about that many `pairs`, where that is known."""
-    if pairs == 1:
-        options["batch_size"] = 1
+    job = Job(current_device(), left=pairs)
+    is_slow = name == "default" and job.is_long() and not job.device.capability
+    if is_slow and "quick" in models.TRAINED:
+        print("tf-flowops: on a CPU, --model quick is several times faster", file=sys.stderr)
     return models.Estimator(load_model(name, iterations), scale=scale, xla=xla or None, **options)

@@ -1,14 +1,13 @@
 """Exports that run without this package."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
-from tensorflow.python.saved_model.save_context import save_context
 
 from tf_flowops._core.files import PathLike, as_path
+from tf_flowops._native.tf_internals import separate_traces
 from tf_flowops.models._base import FRAMES_SHAPE, FlowModel
 from tf_flowops.models._twins import twins
 
@@ -33,7 +32,7 @@ def export_portable(
     if input_signature is None:
         input_signature = [_own_inputs(model)]
 
-    with _twins():
+    with twins(), separate_traces():
         serve = tf.function(lambda *inputs: model(*inputs), input_signature, autograph=False)
         traced = serve.get_concrete_function()
     if native := _native_ops(traced.graph):
@@ -63,15 +62,6 @@ def _own_inputs(model: object) -> Any:
     return keras.tree.map_structure(
         lambda tensor: tf.TensorSpec(tensor.shape, tensor.dtype, tensor.name), model.input
     )
-
-
-@contextlib.contextmanager
-def _twins() -> Iterator[None]:
-    # A tf.function keeps separate traces for each variable policy. This rare one, with which
-    # nothing is written, stops a function inside the model from mixing native and portable traces.
-    apart = tf.saved_model.SaveOptions(experimental_variable_policy="save_variable_devices")
-    with twins(), save_context(apart):
-        yield
 
 
 def _native_ops(graph: tf.Graph) -> set[str]:

@@ -4,10 +4,10 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from tensorflow.python.eager import record
 
 from tf_flowops import losses
 from tf_flowops._core.registry import register
+from tf_flowops._native.tf_internals import tape_may_record
 from tf_flowops.models._blocks import built, convolution
 from tf_flowops.models._framing import Framing, read_at
 from tf_flowops.models._padded import PaddedModel
@@ -18,7 +18,7 @@ UNIT = 20.0  # every level predicts full-resolution pixels divided by this
 
 @register
 def leaky_relu(features: tf.Tensor, slope: float = 0.1) -> tf.Tensor:
-    if tf.inside_function() and record.could_possibly_record():
+    if tf.inside_function() and tape_may_record():
         # With no op in between, TensorFlow's CPU optimiser fuses away the input that the gradient
         # reads, logs "remapper failed" and gives up all its fusions.
         features = tf.ensure_shape(features, features.shape)
