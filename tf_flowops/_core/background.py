@@ -1,6 +1,5 @@
 """The one pipeline: work on other threads, in order and in bounded memory."""
 
-import collections
 import contextlib
 import os
 import queue
@@ -13,7 +12,6 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 WORKERS = min(8, len(os.sched_getaffinity(0)))
-_IN_FLIGHT = WORKERS + 2
 _PATIENCE = 1.0  # seconds, at the end, for a source that may never give its next item
 
 
@@ -63,6 +61,8 @@ class Ahead(Iterator[Result]):
 
     def __next__(self) -> Result:
         head, self._head = self._head or self._drawn.get(), None
+        if head.exception():  # so that the end stays the end
+            self._head = head
         result = head.result()
         self._room.release()
         return result
@@ -78,23 +78,3 @@ class Ahead(Iterator[Result]):
         self._room.release()
         self._workers.shutdown(cancel_futures=True)
         self._drawer.join(_PATIENCE)
-
-
-@contextlib.contextmanager
-def behind(workers: int = WORKERS) -> Iterator[Callable[..., Future[Any]]]:
-    """Gives `submit(function, *arguments)`, which waits while too many calls are unfinished.
-
-    The error of a call is raised by a later `submit`, or on leaving. Leaving waits for all calls.
-    """
-    unfinished: collections.deque[Future[Any]] = collections.deque()
-    with ThreadPoolExecutor(workers) as pool:
-
-        def submit(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-            if len(unfinished) == _IN_FLIGHT:
-                unfinished.popleft().result()
-            unfinished.append(pool.submit(function, *arguments))
-            return unfinished[-1]
-
-        yield submit
-    for call in unfinished:
-        call.result()

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import warnings
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -16,28 +17,26 @@ _PERCENTILE = 99.9  # a few wrong vectors do not set the scale
 _LEAST_PIXELS, _LEAST_SHARE_OF_DIAGONAL = 2.0, 0.002
 
 
-def colour_scale(footage: Footage, estimator: models.Estimator) -> float:
-    """The length in pixels of the fastest motion in a few pairs, none of which is a scene cut."""
-    scale = _LEAST_PIXELS
+def colour_scale(footage: Footage, stream: Callable[..., Iterable[models.PairFlow]]) -> float:
+    """The length in pixels of the fastest motion in a few pairs, none of which is a scene cut.
+
+    `stream` is the job's own, since another would need another program.
+    """
+    scale, samples = _LEAST_PIXELS, []
     # The job itself reports what is wrong with a frame, when it gets there.
     with contextlib.suppress(io.FileFormatError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for pair in footage.samples(_SAMPLES):
-            frames = [frame.read() for frame in pair]
-            if frames[0].shape[:2] != frames[1].shape[:2]:
-                continue
-            scale = max(scale, _LEAST_SHARE_OF_DIAGONAL * math.hypot(*frames[0].shape[:2]))
-            forward = _flow(estimator, frames, footage.pairs)
-            speed = float(np.percentile(np.linalg.norm(forward[::4, ::4], axis=-1), _PERCENTILE))
-            if speed > scale:
-                backward = _flow(estimator, frames[::-1], footage.pairs)
-                arrays = *map(to_floats, frames), forward, backward
-                if not interpolation.is_scene_cut(*(array[None] for array in arrays))[0]:
-                    scale = speed
+            first, second = (frame.read() for frame in pair)
+            if first.shape[:2] == second.shape[:2]:
+                scale = max(scale, _LEAST_SHARE_OF_DIAGONAL * math.hypot(*first.shape[:2]))
+                (result,) = stream([first, second])
+                speeds = np.linalg.norm(np.asarray(result.forward)[::4, ::4], axis=-1)
+                samples.append((float(np.percentile(speeds, _PERCENTILE)), first, second))
+    for speed, first, second in sorted(samples, key=lambda sample: -sample[0]):
+        if speed > scale:
+            flows = [result.forward for result in stream([first, second, first])]
+            arrays = to_floats(first), to_floats(second), *flows
+            if not interpolation.is_scene_cut(*(np.asarray(a)[None] for a in arrays))[0]:
+                scale = speed
     return float(f"{scale:.3g}")  # as printed, so that --max-magnitude can repeat it
-
-
-def _flow(estimator: models.Estimator, frames: list[np.ndarray], total: int) -> np.ndarray:
-    # The job's length selects the job's own program, where a call would trace another.
-    (result,) = estimator.stream(frames, total=total)
-    return np.asarray(result.forward)

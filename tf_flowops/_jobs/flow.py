@@ -100,13 +100,19 @@ class FlowJob:
         if "uncertainty" in self.outputs:
             require_uncertainty(estimator.model)
         folders = {} if self.footage.is_pair else self._folders(estimator)
+        stream = functools.partial(
+            estimator.stream,
+            backward=bool({"backward", "occluded"} & set(self.outputs)),
+            uncertainty="uncertainty" in self.outputs,
+            total=self.footage.pairs,
+        )
         rim = self.max_magnitude
         if self._video and rim is None:
-            rim = colour_scale(self.footage, estimator)
+            rim = colour_scale(self.footage, stream)
         with contextlib.ExitStack() as stack:
             for folder in folders.values():
                 stack.enter_context(folder)
-            made = self._results(estimator, folders, rim, progress)
+            made = self._results(stream, folders, rim, progress)
             if self._files:
                 write = functools.partial(self._write_files, folders)
                 made = stack.enter_context(contextlib.closing(Ahead(write, made)))
@@ -136,7 +142,7 @@ class FlowJob:
 
     def _results(
         self,
-        estimator: models.Estimator,
+        stream: Callable[..., Iterator[models.PairFlow]],
         folders: dict[str, Folder],
         rim: float | None,
         progress: tqdm,
@@ -145,10 +151,8 @@ class FlowJob:
             return all(self._has(folders, pair, kind) for kind in self.outputs)
 
         def work(frames: Iterator[tuple[np.ndarray, Any]], left: int) -> Iterator[models.PairFlow]:
-            return estimator.stream(
+            return stream(
                 (pixels for pixels, _ in frames),
-                backward=bool({"backward", "occluded"} & set(self.outputs)),
-                uncertainty="uncertainty" in self.outputs,
                 picture="picture" in self.outputs,
                 max_magnitude=rim,
                 flow=bool({"forward", "backward"} & set(self.outputs)),

@@ -1,8 +1,10 @@
 """The frames of two images, a folder, a stack or a video, which are read only when needed."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_flowops import data, io, models
+from tf_flowops._core.background import Ahead
 from tf_flowops.io.internal import (
     TIFF_EXTENSIONS,
     Frame,
@@ -25,6 +28,7 @@ from tf_flowops.io.internal import (
 )
 
 STILLS_PER_SECOND = Fraction(24)
+_PIXELS_TO_A_SAMPLE = 2**27  # the most that are decoded from its key frame on: 64 frames of 1080p
 
 
 class Shot(NamedTuple):
@@ -70,12 +74,16 @@ class Footage:
         return self.video.rate if self.video else STILLS_PER_SECOND
 
     def samples(self, count: int) -> Iterator[Sequence[Frame]]:
-        """Up to `count` pairs, spread over the footage."""
-        if self.video and self.video.can_seek and self.pairs > count:
-            for index in range(count):
-                frames = self.video.frames(self.video.seconds * (index + 0.5) / count)
-                if len(pair := list(itertools.islice(frames, 2))) == 2:
-                    yield pair
+        """About `count` pairs, spread over the footage."""
+        if (video := self.video) and video.can_seek and self.pairs > count:
+            opening = video.pair_near(0.0, 2)
+            most = _PIXELS_TO_A_SAMPLE // math.prod(opening[0].read().shape[:2]) if opening else 2
+            times = [video.seconds * (index + 0.5) / count for index in range(count)]
+            later = Ahead(lambda time: video.pair_near(time, max(most, 2)), times, room=count)
+            with contextlib.closing(later):
+                found = filter(None, itertools.chain([opening], later))
+                for _, equal in itertools.groupby(found, lambda pair: pair[0].time):
+                    yield next(equal)
             return
         step = max(1, self.pairs // count)
         pairs = (pair for clip in self.clips for pair in itertools.pairwise(clip()))
