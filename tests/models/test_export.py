@@ -1,5 +1,6 @@
 """SavedModels in new processes, and portable exports there and in LiteRT."""
 
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -75,6 +76,29 @@ def test_portable_exports_run_with_only_tensorflow(tmp_path):
     )
     np.testing.assert_allclose(flow, shipped(frames), atol=1e-3)
     assert_all_close(outputs, every_layer(inputs))
+
+
+def test_our_models_export_named_frames_of_any_size(tmp_path):
+    model = models.RAFT("small", iterations=1)
+    model(shifted_pairs(16, 16)[0])
+    model.export(tmp_path, verbose=False)
+    first, second = shifted_pairs(24, 40, count=2)[0]
+    served = tf.saved_model.load(tmp_path)
+    flow = served.signatures["serving_default"](first=first, second=second)["output_0"]
+    np.testing.assert_allclose(flow, model([first, second]), atol=1e-4)
+
+
+def test_nested_outputs_are_served_as_they_are_and_named_by_their_paths(tmp_path):
+    image = keras.Input((4, 4, 3), name="image")
+    half = layers.Downsample()(image)
+    model = keras.Model(image, {"flow": [half, 2 * half], "other": keras.layers.Dense(1)(image)})
+    export_portable(model, tmp_path)
+    served, given = tf.saved_model.load(tmp_path), tf.random.uniform([1, 4, 4, 3])
+    expected, is_close = model(given), functools.partial(np.testing.assert_allclose, atol=1e-5)
+    tf.nest.map_structure(is_close, served.serve(given), expected)
+    named = served.signatures["serving_default"](image=given)
+    assert sorted(named) == ["flow_0", "flow_1", "other"]
+    is_close(named["flow_1"], expected["flow"][1])
 
 
 def test_every_layer_runs_in_litert(tmp_path):

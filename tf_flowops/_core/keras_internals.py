@@ -51,6 +51,11 @@ def mark_as_called(model: keras.Model) -> None:
     model._called = True
 
 
+def add_to_archive(archive: keras.export.ExportArchive, name: str, function: Any) -> None:
+    """As an endpoint, but with no signature of its own."""
+    setattr(archive._tf_trackable, name, function)
+
+
 def momentum_of(optimizer: keras.optimizers.Adam, variable: Any) -> keras.Variable:
     return optimizer._momentums[optimizer._get_variable_index(variable)]
 

@@ -16,6 +16,7 @@ from tf_flowops.models import _frozen_layers, _pruned_layers, _replicas
 from tf_flowops.models._twins import twins
 
 FRAMES_SHAPE = [(None, None, None, 3)] * 2
+FRAMES_SIGNATURE = [tf.TensorSpec(FRAMES_SHAPE[0], name=name) for name in ("first", "second")]
 _SAVED_LAYERS = ("pruned_layers", "frozen_layers")
 _TRIAL_EXTENT = 256  # of the frames on which layers are built, where any size would do
 
@@ -280,3 +281,9 @@ class BuiltModel(FlowModel):
 
     def _make_weights(self, input_shape: Any) -> None:
         """They are made."""
+
+    def export(self, filepath: Any, *arguments: Any, **options: Any) -> None:
+        """As Keras's. By default it takes frames of any size, named `first` and `second`."""
+        if len(arguments) < 3 and options.get("input_signature") is None:
+            options["input_signature"] = [FRAMES_SIGNATURE]
+        super().export(filepath, *arguments, **options)

@@ -7,8 +7,9 @@ import keras
 import tensorflow as tf
 
 from tf_flowops._core.files import PathLike, as_path
+from tf_flowops._core.keras_internals import add_to_archive
 from tf_flowops._native.tf_internals import separate_traces
-from tf_flowops.models._base import FRAMES_SHAPE, FlowModel
+from tf_flowops.models._base import FRAMES_SIGNATURE, FlowModel
 from tf_flowops.models._twins import twins
 
 
@@ -43,15 +44,26 @@ def export_portable(
     archive = keras.export.ExportArchive()
     if isinstance(model, keras.Layer):
         archive.track(model)
-    archive.add_endpoint("serve", lambda *inputs: traced(*inputs), list(input_signature))
+    outputs, specs = traced.structured_outputs, list(input_signature)
+    if all(len(path) < 2 and tf.is_tensor(x) for path, x in keras.tree.flatten_with_path(outputs)):
+        archive.add_endpoint("serve", lambda *inputs: traced(*inputs), specs)
+    else:
+        archive.add_endpoint("serving_default", lambda *inputs: _by_path(traced(*inputs)), specs)
+        add_to_archive(archive, "serve", tf.function(lambda *inputs: traced(*inputs), specs))
     # Custom gradients would be traced later, on the native ops.
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     archive.write_out(str(folder), options, verbose=False)
 
 
+def _by_path(outputs: Any) -> dict[str, tf.Tensor]:
+    """A signature cannot nest its outputs, so `["flow"][0]` becomes "flow_0"."""
+    leaves = keras.tree.flatten_with_path(outputs)
+    return {"_".join(map(str, path)): leaf for path, leaf in leaves if leaf is not None}
+
+
 def _own_inputs(model: object) -> Any:
     if isinstance(model, FlowModel):
-        return list(map(tf.TensorSpec, FRAMES_SHAPE, [tf.float32] * 2, ["first", "second"]))
+        return FRAMES_SIGNATURE
     if isinstance(model, keras.Sequential) and model.built:
         model = keras.Model(model.inputs[0], model.outputs)
     if not isinstance(model, keras.Function):
