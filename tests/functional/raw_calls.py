@@ -283,7 +283,7 @@ def fits(shape):
 
 def draw(op, dice):
     """A call, or None if it would be slow."""
-    forward = op.removesuffix("Grad").replace("Merged", "Correlation")
+    forward = op.removesuffix("Grad").removesuffix("Grad").replace("Merged", "Correlation")
     options = {}
     for attribute in (*schema(forward).attr, *schema(op).attr):
         if attribute.type == "bool":
@@ -298,6 +298,7 @@ def draw(op, dice):
         results = infer(forward, shapes, options) or itertools.repeat([1])
         outputs = dict(zip((out.name for out in schema(forward).output_arg), results, strict=False))
         shapes |= outputs | {"gradient": next(iter(outputs.values()))}
+        shapes["direction"] = shapes.get("positions")
     shapes = {argument.name: list(shapes[argument.name]) for argument in schema(op).input_arg}
 
     misshapen = dice.slips()

@@ -75,6 +75,7 @@ class TestDeformConv(OpSuite):
         with_hostile_offsets(),
     )
     image, offsets, kernel = normal(1, 4, 4, 6), normal(1, 2, 2, 18), normal(3, 3, 6, 4)
+    more_small_examples = (examples[-1], case(image, offsets, kernel))
     bad_cases = (
         (case(image[0], offsets, kernel), r"image must .* got \[4, 4, 6\]"),
         (case(image, normal(1, 4, 4, 18), kernel), r"offsets must .* got \[1, 4, 4, 18\]"),

@@ -30,6 +30,7 @@ class TestForwardWarp(OpSuite):
         case(flow_to_one_point(9, 40, (-3.8, -3.9))),  # only the faintest tails are in the image
         case(hostile_flow(1, 4, 5)),
     )
+    more_small_examples = (examples[-1],)
     bad_cases = (
         (case(normal(4, 4, 2)), r"flow must .* got \[4, 4, 2\]"),
         (case(normal(1, 4, 4, 3)), r"flow must .* got \[1, 4, 4, 3\].* softsplat"),

@@ -91,6 +91,7 @@ class TestLookup(OpSuite):
         case(*at_points((1, 21), (2, 13, 22, 5)), levels=2, radius=3),
     )
     maps = (normal(1, 4, 4, 3),) * 2
+    more_small_examples = (case(*with_hostile_coords(1, 4, 9, 2), levels=3, radius=1),)
     bad_cases = (
         (case(*[normal(4, 4, 3)] * 2, grid(1, 4, 4)), r"first must .* got \[4, 4, 3\]"),
         (case(maps[0], normal(1, 4, 4, 5), grid(1, 4, 4)), r"second must .* got \[1, 4, 4, 5\]"),

@@ -74,6 +74,7 @@ class TestSoftsplat(OpSuite):
         splat_case(flow_to_one_point(11, 12, (3.5, 2.25)), 101, "average"),
         splat_case(normal(2, 35, 70, 2, scale=4), 4, "linear"),
     )
+    more_small_examples = (examples[3], splat_case(FLOW, 2, "average"))
     bad_cases = (
         (case(IMAGE[0], FLOW, mode="sum"), r"image must .* got \[5, 7, 3\]"),
         (case(IMAGE, FLOW[:, 1:], mode="sum"), r"flow must .* got \[2, 4, 7, 2\]"),

@@ -237,17 +237,6 @@ def test_a_tape_watches_trainable_values_and_to_dense_has_a_gradient(device):
     assert_close(kernel.with_values(gradient).to_dense(), incoming * (dense != 0), 0)
 
 
-def test_second_derivatives_raise(device):
-    image, kernel = tf.constant(normal(1, 3, 3, 2)), sparse((2, 2, 2, 2), 1)
-    with tf.GradientTape() as outer:
-        outer.watch(image)
-        slope = differentiate(
-            lambda x: flowops.sparse_conv2d(x, kernel) ** 2, [image], tf.ones([1, 2, 2, 2])
-        )
-    with pytest.raises(LookupError, match="SparseConv2DGrad"):
-        outer.gradient(slope[1], image)
-
-
 @with_and_without_xla
 @pytest.mark.parametrize(
     ("row_starts", "columns", "pattern"),

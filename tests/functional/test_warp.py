@@ -84,6 +84,15 @@ class TestBackwardWarp(OpSuite):
         warping(2, 6, 9, 35, 1, scale=0.3),  # neighbours share their taps
         case(normal(1, 5, 6, 9, 7), hostile_volume_flow(1, 5, 6, 9), border="reflect"),
     )
+    more_small_examples = (
+        case(normal(1, 4, 5, 2), hostile_flow(1, 4, 5)),
+        case(normal(1, 4, 5, 2), normal(1, 4, 5, 2, scale=3).round(), border="reflect"),
+        warping(1, 9, 150, 3, scale=3),
+        warping(2, 5, 6, 24, border="clamp"),
+        warping(1, 3, 4, 67, scale=1),
+        warping(1, 4, 5, 2, interpolation="bicubic"),
+        warping(1, 4, 5, 2, interpolation="nearest"),
+    )
     bad_cases = (
         (case(IMAGE[0], normal(1, 4, 4, 2)), r"image must .* got \[4, 4, 3\]"),
         (case(IMAGE, normal(1, 4, 4, 3)), r"flow must .* got \[1, 4, 4, 3\]"),
@@ -107,6 +116,7 @@ class TestSample(OpSuite):
         case(normal(2, 5, 7, 1), 2 * hostile_flow(2, 3, 9, 33), interpolation="bicubic"),
         case(normal(2, 5, 7, 3), 2 * hostile_flow(2, 40), interpolation="nearest"),
     )
+    more_small_examples = (examples[1],)
     bad_cases = (
         (case(normal(2, 4, 4, 3), normal(2, 5, 3)), r"coords must .* got \[2, 5, 3\]"),
         (case(normal(2, 4, 4, 3), normal(1, 5, 2)), r"coords must .* got \[1, 5, 2\]"),

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -74,6 +75,39 @@ def differentiate(function, inputs, incoming, watched=None):
     return [output, *map(tf.convert_to_tensor, gradients)]
 
 
+def along(function, inputs, directions):
+    """[output, its tangent] by forward mode. An input whose direction is None stands still."""
+    moved = [index for index, direction in enumerate(directions) if direction is not None]
+    inputs = [tf.convert_to_tensor(tensor) for tensor in inputs]
+    primals = [inputs[index] for index in moved]
+    tangents = [tf.cast(directions[index], inputs[index].dtype) for index in moved]
+    with tf.autodiff.ForwardAccumulator(primals, tangents) as accumulator:
+        outputs = tf.nest.flatten(function(*inputs))
+    return [outputs, accumulator.jvp(outputs, tf.UnconnectedGradients.ZERO)]
+
+
+def differentiate_twice(function, inputs, incoming, directions):
+    """The gradients of <directions, the op's gradients>, for `incoming` and then for each input.
+
+    The first of them is the tangent. An input whose direction is None is not watched at first.
+    """
+    moved = [index for index, direction in enumerate(directions) if direction is not None]
+    sources = [tf.convert_to_tensor(tensor) for tensor in (incoming, *inputs)]
+    with tf.GradientTape() as tape:
+        tape.watch(sources)
+        slopes = differentiate(function, sources[1:], sources[0], moved)[1:]
+    weights = [tf.cast(directions[i], slope.dtype) for i, slope in zip(moved, slopes, strict=True)]
+    gradients = tape.gradient(slopes, sources, weights, unconnected_gradients="zero")
+    return list(map(tf.convert_to_tensor, gradients))
+
+
+def op_types(traced):
+    """The types of all ops in a function that `trace` made, and in those that it calls."""
+    graph = traced.get_concrete_function().graph.as_graph_def()
+    bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+    return {node.op for nodes in bodies for node in nodes}
+
+
 def vectors(folder):
     """Parametrises `vector` with a folder's cases: their arrays, and `params` as a dict."""
     paths = sorted((VECTORS / folder).glob("*.npz"))
@@ -117,17 +151,28 @@ class OpSuite:
     batched = None  # the inputs whose first axis is the batch, if not all
     sweep = None  # a Hypothesis strategy of cases
     examples = ()  # fixed cases that between them reach every kernel; the first is small
+    more_small_examples = ()  # for second derivatives, where the first example leaves a path out
     bad_cases = ()  # (case, a pattern that its error must hold)
 
     def __init_subclass__(cls):
-        cls._expected = {}
+        cls._expected, cls._expected_twice = {}, {}
 
     def pytest_generate_tests(self, metafunc):
         if "example" in metafunc.fixturenames:
             metafunc.parametrize("example", self.examples)
+        if "small_example" in metafunc.fixturenames:
+            metafunc.parametrize("small_example", [self.examples[0], *self.more_small_examples])
         if "bad_case" in metafunc.fixturenames:
             patterns = [pattern for _, pattern in self.bad_cases]
             metafunc.parametrize(("bad_case", "pattern"), self.bad_cases, ids=patterns)
+
+    @pytest.fixture
+    def full_precision(self):
+        """The twins' matrix products follow TensorFlow's TF32 switch."""
+        before = tf.config.experimental.tensor_float_32_execution_enabled()
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        yield
+        tf.config.experimental.enable_tensor_float_32_execution(before)
 
     def bind(self, case):
         return lambda *inputs: type(self).function(*inputs, **case.options)
@@ -178,11 +223,116 @@ class OpSuite:
         output = self.check(example, dtype)[0]
         assert output.dtype == self.typed(example, dtype)[0].dtype
 
-    def test_float64_is_computed_in_float32(self):
+    def test_float64_is_computed_in_float64(self, device):
         example = self.examples[0]
-        output = self.bind(example)(*(np.float64(array) for array in example.inputs))
-        assert output.dtype == tf.float32
-        assert_close(output, self.expected(example)[1][0])
+        incoming, want = self.expected(example)
+        got = differentiate(self.bind(example), map(np.float64, example.inputs), incoming)
+        assert {tensor.dtype for tensor in got} == {tf.float64}
+        assert_all_close(got, want, 1e-12)
+
+    def test_float64_gradients_match_finite_differences(self):
+        example = self.examples[0]
+        incoming, (_, *gradients) = self.expected(example)
+        inputs = [np.float64(array) for array in example.inputs]
+        for index, direction in enumerate(self.directions(example)):
+            ahead, behind = (
+                self.bind(example)(*inputs[:index], inputs[index] + step, *inputs[index + 1 :])
+                for step in (1e-7 * np.float64(direction), -1e-7 * np.float64(direction))
+            )
+            slope = np.sum((ahead - behind) / 2e-7 * np.float64(incoming))
+            terms = gradients[index] * direction
+            assert_close(slope, np.sum(terms), 1e-7, scale=np.sum(np.abs(terms)))
+
+    def directions(self, case, only=None):
+        return [
+            normal(*np.shape(array), seed=11 + index) if only in (None, index) else None
+            for index, array in enumerate(case.inputs)
+        ]
+
+    def expected_twice(self, case, dtype="float32", only=None):
+        """An incoming gradient, directions, and the reference's `differentiate_twice`."""
+        key = (id(case), dtype, only)
+        if key not in self._expected_twice:
+            incoming, typed = self.expected(case, dtype)[0], self.typed(case, dtype)
+            directions = [
+                None if direction is None else tf.cast(direction, tensor.dtype)
+                for direction, tensor in zip(self.directions(case, only), typed, strict=True)
+            ]
+            with tf.device("/CPU:0"):
+                want = differentiate_twice(
+                    lambda *inputs: type(self).reference(*inputs, **case.options),
+                    [tf.cast(tensor, tf.float64) for tensor in typed],
+                    tf.cast(incoming, tf.float64),
+                    directions,
+                )
+            self._expected_twice[key] = incoming, directions, want
+        return self._expected_twice[key]
+
+    def check_twice(self, case, dtype="float32", only=None, wrap=lambda run, inputs: run):
+        incoming, directions, want = self.expected_twice(case, dtype, only)
+        inputs = self.typed(case, dtype)
+        run = wrap(lambda *x: differentiate_twice(self.bind(case), x, incoming, directions), inputs)
+        # In half precision, each of an op's terms is rounded before they are added.
+        tolerance = 2 * HALF_TOLERANCES[dtype] if dtype in HALF_TOLERANCES else TOLERANCE
+        assert_all_close(run(*inputs), want, tolerance, may_cancel=True)
+
+    def test_second_derivatives(self, device, full_precision, small_example):
+        for only in None, *range(len(small_example.inputs)):
+            self.check_twice(small_example, only=only)
+
+    def test_second_derivatives_in_half_precision(self, device, full_precision):
+        self.check_twice(self.examples[0], "bfloat16")
+
+    def test_second_derivatives_and_forward_mode_under_xla(self, device, full_precision):
+        example = self.examples[0]
+        incoming, directions, want = self.expected_twice(example)
+        function, inputs = self.bind(example), self.typed(example)
+
+        def run(*inputs):
+            twice = differentiate_twice(function, inputs, incoming, directions)
+            return twice + along(function, inputs, directions)[1]
+
+        got = trace(run, inputs, xla=True)(*inputs)
+        assert_all_close(got, [*want, want[0]], may_cancel=True)
+
+    def test_second_derivatives_through_a_function_of_unknown_sizes(self, device, full_precision):
+        example = self.examples[0]
+        incoming, directions, want = self.expected_twice(example)
+        inputs = self.typed(example)
+        inner = trace(self.bind(example), inputs, shape=unknown_sizes)
+        outer = trace(lambda *x: differentiate_twice(inner, x, incoming, directions), inputs)
+        assert_all_close(outer(*inputs), want, may_cancel=True)
+
+    def test_forward_mode(self, device, full_precision):
+        """For one input alone, and over the backward pass as a product with the Hessian."""
+        example = self.examples[0]
+        incoming, directions, want = self.expected_twice(example, only=0)
+        function = self.bind(example)
+        _, got = along(lambda *x: differentiate(function, x, incoming), example.inputs, directions)
+        assert_all_close(got, want, may_cancel=True)
+
+    def test_vectorizing_needs_no_loop(self, device, full_precision):
+        """Maps over each input in turn, with the gradients for all, as `tape.jacobian` does too."""
+        example = self.examples[0]
+        incoming, function = self.expected(example)[0], self.bind(example)
+        usual = [*self.typed(example), incoming]
+
+        def passes(index, tensor):
+            *inputs, incoming = *usual[:index], tensor, *usual[index + 1 :]
+            return differentiate(function, inputs, incoming)
+
+        stacks = [tf.stack([x, x[..., ::-1, :] if x.shape.rank > 1 else -x]) for x in usual]
+        mapped = trace(
+            lambda *stacks: [
+                tf.vectorized_map(partial(passes, index), stack, fallback_to_while_loop=False)
+                for index, stack in enumerate(stacks)
+            ],
+            stacks,
+        )
+        for index, (stack, got) in enumerate(zip(stacks, mapped(*stacks), strict=True)):
+            each = [passes(index, tensor) for tensor in stack]
+            assert_all_close(got, list(map(tf.stack, zip(*each, strict=True))))
+        assert not {"While", "StatelessWhile"} & op_types(mapped)
 
     def test_each_gradient_alone(self, device, example):
         incoming, want = self.expected(example)
@@ -241,6 +391,12 @@ class OpSuite:
             run = trace(run, inputs, xla=mode == "xla", shape=lambda _: None)
         with pytest.raises(REFUSALS, match=pattern):
             run(*inputs)
+
+    def test_bad_input_in_float64(self, bad_case, pattern):
+        inputs = [tf.constant(array) for array in bad_case.inputs]
+        inputs = [tf.cast(x, tf.float64) if x.dtype == tf.float32 else x for x in inputs]
+        with pytest.raises(REFUSALS, match=pattern):
+            self.bind(bad_case)(*inputs)
 
     def model(self, example, **layer_arguments):
         inputs = [keras.Input(batch_shape=(None, *array.shape[1:])) for array in example.inputs]

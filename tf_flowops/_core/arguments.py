@@ -46,10 +46,23 @@ def floats(name: str, value: TensorLike) -> tf.Tensor:
     return tensor
 
 
-def features(name: str, value: TensorLike) -> tf.Tensor:
-    """A tensor of a type that the kernels take: float64 becomes float32."""
-    tensor = floats(name, value)
-    return tensor if tensor.dtype in (tf.float16, tf.bfloat16) else tf.cast(tensor, tf.float32)
+def wide_type(features: tf.Tensor) -> tf.DType:
+    """The type of the positions and weights that go with `features`, and of their sums."""
+    return tf.float64 if features.dtype == tf.float64 else tf.float32
+
+
+def narrowed(tensor: tf.Tensor) -> tf.Tensor:
+    """float64 as float32, and any other type as it is."""
+    return tf.cast(tensor, tf.float32) if tensor.dtype == tf.float64 else tensor
+
+
+def feature_maps(first: TensorLike, second: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
+    """Two maps of one type. NumPy's float64 yields to the other map's float32."""
+    first, second = floats("first", first), floats("second", second)
+    if first.dtype != second.dtype:
+        first, second = narrowed(first), narrowed(second)
+    same_type(first=first, second=second)
+    return first, second
 
 
 def positions(name: str, value: TensorLike, dtype: tf.DType = tf.float32) -> tf.Tensor:

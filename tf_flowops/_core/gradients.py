@@ -9,7 +9,8 @@ Gradients = list[tf.Tensor | None]
 
 
 def attributes(op: tf.Operation, names: Iterable[str]) -> dict[str, Any]:
-    return {name: op.get_attr(name) for name in names}
+    values = {name: op.get_attr(name) for name in names}
+    return {name: v.decode() if isinstance(v, bytes) else v for name, v in values.items()}
 
 
 def wanted(op: tf.Operation) -> list[bool]:

@@ -5,9 +5,8 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-from tensorflow.python.framework import ops
 
-from tf_flowops._core.arguments import TensorLike, floats, integer
+from tf_flowops._core.arguments import TensorLike, floats, integer, sizes
 from tf_flowops._core.gradients import Gradients, attributes
 from tf_flowops._native import raw_ops
 
@@ -81,8 +80,12 @@ class SparseKernel:
         return SparseKernel(values, self._row_starts, self._columns, self.shape)
 
     def to_dense(self) -> tf.Tensor:
-        """[height, width, channels, filters] in float32, with a gradient to `values`."""
-        return raw_ops.flow_ops_sparse_kernel_to_dense(float32_values(self), **structure(self))
+        """[height, width, channels, filters] in float32 or float64, with a gradient to `values`."""
+        values = floats("values", self.values)
+        if values.dtype == tf.float64:
+            return dense_kernel(self, tf.float64)
+        values = tf.cast(values, tf.float32)
+        return raw_ops.flow_ops_sparse_kernel_to_dense(values, **structure(self))
 
     def __repr__(self) -> str:
         return f"SparseKernel(shape={self.shape}, stored={self.values.shape[0]})"
@@ -91,12 +94,18 @@ class SparseKernel:
 def structure(kernel: SparseKernel) -> dict[str, Any]:
     """Where a kernel's weights are, as every sparse op takes it."""
     height, width, channels, filters = kernel.shape
-    sizes = dict(zip(KERNEL_ATTRIBUTES, ((height, width), channels, filters), strict=True))
-    return {"row_starts": kernel.row_starts, "columns": kernel.columns, **sizes}
+    shape = dict(zip(KERNEL_ATTRIBUTES, ((height, width), channels, filters), strict=True))
+    return {"row_starts": kernel.row_starts, "columns": kernel.columns, **shape}
 
 
-def float32_values(kernel: SparseKernel) -> tf.Tensor:
-    return tf.cast(floats("values", kernel.values), tf.float32)
+def dense_kernel(kernel: SparseKernel, dtype: tf.DType) -> tf.Tensor:
+    """`to_dense` in plain TensorFlow."""
+    height, width, channels, filters = kernel.shape
+    values = tf.cast(floats("values", kernel.values), dtype)
+    rows = tf.searchsorted(kernel.row_starts[1:], tf.range(sizes(values, 1)[0]), side="right")
+    places = tf.stack([kernel.columns, rows], 1)
+    matrix = tf.scatter_nd(places, values, [channels * height * width, filters])
+    return tf.transpose(tf.reshape(matrix, [channels, height, width, filters]), [1, 2, 0, 3])
 
 
 def stored_part(kernel: SparseKernel, dense: tf.Tensor) -> tf.Tensor:
@@ -130,13 +139,13 @@ def _unsigned(name: str, value: TensorLike) -> tf.Tensor:
     return tf.bitcast(tensor, tf.uint32)
 
 
-@ops.RegisterGradient("FlowOpsSparseKernelToDense")
+@tf.RegisterGradient("FlowOpsSparseKernelToDense")
 def _to_dense_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
-    sizes = attributes(op, KERNEL_ATTRIBUTES)
-    return [raw_ops.flow_ops_sparse_kernel_values(gradient, *op.inputs[1:], **sizes), None, None]
+    shape = attributes(op, KERNEL_ATTRIBUTES)
+    return [raw_ops.flow_ops_sparse_kernel_values(gradient, *op.inputs[1:], **shape), None, None]
 
 
-@ops.RegisterGradient("FlowOpsSparseKernelValues")
+@tf.RegisterGradient("FlowOpsSparseKernelValues")
 def _values_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
-    sizes = attributes(op, KERNEL_ATTRIBUTES)
-    return [raw_ops.flow_ops_sparse_kernel_to_dense(gradient, *op.inputs[1:], **sizes), None, None]
+    shape = attributes(op, KERNEL_ATTRIBUTES)
+    return [raw_ops.flow_ops_sparse_kernel_to_dense(gradient, *op.inputs[1:], **shape), None, None]

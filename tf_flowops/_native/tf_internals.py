@@ -7,7 +7,9 @@ makes things slower.
 import contextlib
 import ctypes
 import functools
+import inspect
 import pkgutil
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -69,6 +71,19 @@ def separate_traces() -> contextlib.AbstractContextManager[Any]:
     # It keeps them apart by the variable policy of a save. Nothing is written with this rare one.
     rare = tf.saved_model.SaveOptions(experimental_variable_policy="save_variable_devices")
     return getattr(_save_context, "save_context", contextlib.nullcontext)(rare)
+
+
+working_tapes = _find("eager.forwardprop_util:push_forwardprop_state") or contextlib.nullcontext
+"""A context in which a new `GradientTape` records, even while forward mode is finding a tangent."""
+
+pfor = _find("ops.parallel_for.pfor")
+"""Where an op registers its form for `tf.vectorized_map`, which otherwise loops over it."""
+
+
+def recomputation_depth() -> int:
+    """How many blocks `tf.recompute_grad` is now running for the second time."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    return sum(frame.f_code.co_name == "inner_recompute_grad" for frame, _ in frames)
 
 
 def round_up_trace_number(multiple: int) -> None:

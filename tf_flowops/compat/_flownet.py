@@ -2,12 +2,9 @@
 
 import tensorflow as tf
 
-from tf_flowops import functional, reference
+from tf_flowops import functional
 from tf_flowops._core.arguments import TensorLike, integer
 from tf_flowops._core.correlation_window import centred_window
-from tf_flowops.compat._float64 import keeping_float64
-
-_correlate = keeping_float64(functional.correlate, reference.correlate)
 
 
 def padded_correlation(
@@ -24,4 +21,4 @@ def padded_correlation(
         max_displacement, integer("stride_2", stride_2), kernel_size, integer("stride_1", stride_1)
     )
     padding = integer("pad", pad, minimum=0) - max_displacement
-    return _correlate(first, second, window._replace(padding=(padding, padding)))
+    return functional.correlate(first, second, window._replace(padding=(padding, padding)))

@@ -4,17 +4,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops import functional, reference
-from tf_flowops._core.arguments import TensorLike, choice, floats, positions, sizes
+from tf_flowops import functional
+from tf_flowops._core.arguments import TensorLike, choice, floats, positions, sizes, wide_type
 from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.registry import register
-from tf_flowops.compat._float64 import keeping_float64, position_type
 from tf_flowops.compat._flownet import padded_correlation
 from tf_flowops.compat._layout import to_nchw, to_nhwc
 from tf_flowops.layers import OpLayer
-
-_warp = keeping_float64(functional.backward_warp, reference.backward_warp)
-_sample = keeping_float64(functional.sample, reference.sample)
 
 
 @tf.function(autograph=False)
@@ -22,8 +18,8 @@ def dense_image_warp(image: TensorLike, flow: TensorLike, name: str | None = Non
     """Reads `image` [N, H, W, C] at each pixel minus its `flow`, (dy, dx). The edge repeats."""
     with tf.name_scope(name or "dense_image_warp"):
         image = _image("image", image)
-        flow = positions("flow", flow, position_type(image))
-        return _warp(image, -flow[..., ::-1], border="clamp")
+        flow = positions("flow", flow, wide_type(image))
+        return functional.backward_warp(image, -flow[..., ::-1], border="clamp")
 
 
 @tf.function(autograph=False)
@@ -36,7 +32,7 @@ def interpolate_bilinear(
     """
     with tf.name_scope(name or "interpolate_bilinear"):
         grid = _image("grid", grid)
-        points = coordinates("query_points", query_points, grid, position_type(grid))
+        points = coordinates("query_points", query_points, grid, wide_type(grid))
         if not any(points.shape.is_compatible_with([n, None, 2]) for n in (1, grid.shape[0])):
             raise ValueError(
                 f"query_points must have shape [N, Q, 2] or [1, Q, 2] for a grid of shape "
@@ -46,13 +42,13 @@ def interpolate_bilinear(
             points = points[..., ::-1]
         points = tf.ensure_shape(points, [None, None, 2])
         for_each_image = tf.broadcast_to(points, [sizes(grid, 4)[0], sizes(points, 3)[1], 2])
-        return _sample(grid, for_each_image, border="clamp")
+        return functional.sample(grid, for_each_image, border="clamp")
 
 
 def resampler(data: TensorLike, warp: TensorLike, name: str | None = None) -> tf.Tensor:
     """Reads `data` [N, H, W, C] at the (x, y) positions `warp` [N, ..., 2], with zeros outside."""
     with tf.name_scope(name or "resampler"):
-        return _sample(_image("data", data), warp, border="zero")
+        return functional.sample(_image("data", data), warp, border="zero")
 
 
 def _image(name: str, value: TensorLike) -> tf.Tensor:

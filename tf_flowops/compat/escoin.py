@@ -2,12 +2,9 @@
 
 import tensorflow as tf
 
-from tf_flowops import functional, reference
+from tf_flowops import functional
 from tf_flowops._core.arguments import Spatial, TensorLike, integer, pair, sizes
-from tf_flowops.compat._float64 import keeping_float64
 from tf_flowops.compat._layout import to_nchw, to_nhwc
-
-_convolve = keeping_float64(functional.sparse_conv2d, reference.sparse_conv2d)
 
 
 def sparse_conv(
@@ -36,7 +33,7 @@ def sparse_conv(
         raise ValueError(f"groups must divide the {channels} channels, got {groups}")
     shape = (*pair("kernel_size", kernel_size), channels // groups, rowptr.shape[0] - 1)
     with tf.name_scope(name or "sparse_conv"):
-        output = _convolve(
+        output = functional.sparse_conv2d(
             image,
             functional.SparseKernel(values, rowptr, colidx, shape),
             bias,

@@ -4,14 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops import functional, reference
+from tf_flowops import functional
 from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.registry import register
-from tf_flowops.compat._float64 import keeping_float64
 from tf_flowops.compat._layout import to_nchw, to_nhwc
 from tf_flowops.layers import FlowLayer
-
-_pool = keeping_float64(functional.prroi_pool, reference.prroi_pool)
 
 
 def prroi_pool2d(
@@ -25,7 +22,9 @@ def prroi_pool2d(
     """`tf_flowops.prroi_pool` from features [N, C, H, W] to [R, C, Ph, Pw]."""
     bins = int(pooled_height), int(pooled_width)  # upstream takes 7.0 too
     with tf.name_scope(name or "prroi_pool2d"):
-        return to_nchw(_pool(to_nhwc("features", features), rois, bins, spatial_scale))
+        return to_nchw(
+            functional.prroi_pool(to_nhwc("features", features), rois, bins, spatial_scale)
+        )
 
 
 @register

@@ -2,15 +2,11 @@
 
 import tensorflow as tf
 
-from tf_flowops import functional, reference
-from tf_flowops._core.arguments import Spatial, TensorLike, choice, floats, pair, sizes
+from tf_flowops import functional
+from tf_flowops._core.arguments import Spatial, TensorLike, choice, floats, pair, sizes, wide_type
 from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.sampling import INTERPOLATIONS, Sampling
-from tf_flowops.compat._float64 import keeping_float64, position_type
 from tf_flowops.compat._layout import to_nchw, to_nhwc
-
-_resample = keeping_float64(functional.resample, reference.resample)
-_convolve = keeping_float64(functional.deform_conv2d, reference.deform_conv2d)
 
 
 def grid_sample(
@@ -41,7 +37,7 @@ def grid_sample(
         input, grid = floats("input", input), floats("grid", grid)
         rank = _shared_rank(input, grid)
         image = tf.transpose(input, [0, *range(2, rank), 1])
-        grid = coordinates("grid", grid, image, position_type(image), scale=2)
+        grid = coordinates("grid", grid, image, wide_type(image), scale=2)
         sides = tf.cast(tf.stack(sizes(image, rank)[-2:0:-1]), grid.dtype)
         margin = 0.0 if align_corners else 0.5  # from an edge pixel's centre to -1 or 1
         where = (grid + 1) * ((sides - 1) / 2 + margin) - margin
@@ -58,7 +54,7 @@ def grid_sample(
             where = tf.where(where <= 0, tf.zeros([], where.dtype), where)
         if mode == "nearest":
             where += tf.stop_gradient(_to_even(where))
-        samples = _resample(image, where, Sampling(False, border, mode))
+        samples = functional.resample(image, where, Sampling(False, border, mode))
         return tf.transpose(samples, [0, rank - 1, *range(1, rank - 1)])
 
 
@@ -103,7 +99,7 @@ def deform_conv2d(
         if isinstance(numbers, int) and numbers % 2:
             raise ValueError(f"offset must hold (dy, dx) pairs, got {numbers} channels")
         swapped = tf.reverse(tf.reshape(offsets, [*outputs, numbers // 2, 2]), [-1])
-        output = _convolve(
+        output = functional.deform_conv2d(
             image,
             tf.reshape(swapped, [*outputs, numbers]),
             tf.transpose(weight, [2, 3, 1, 0]),

@@ -4,14 +4,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops import functional, reference
+from tf_flowops import functional
 from tf_flowops._core.arguments import Spatial, TensorLike
 from tf_flowops._core.registry import register
-from tf_flowops.compat._float64 import keeping_float64
 from tf_flowops.compat._layout import to_nhwc
 from tf_flowops.layers import FlowLayer
-
-_correlate = keeping_float64(functional.spatial_correlation, reference.spatial_correlation)
 
 
 def spatial_correlation_sample(
@@ -27,7 +24,7 @@ def spatial_correlation_sample(
 ) -> tf.Tensor:
     """`tf_flowops.spatial_correlation` from two maps [N, C, H, W] to [N, Ph, Pw, Ho, Wo]."""
     with tf.name_scope(name or "spatial_correlation_sample"):
-        costs = _correlate(
+        costs = functional.spatial_correlation(
             to_nhwc("input1", input1),
             to_nhwc("input2", input2),
             kernel_size=kernel_size,

@@ -7,11 +7,9 @@ import tensorflow as tf
 from tf_flowops._core.arguments import TensorLike, choice
 from tf_flowops._core.registry import register
 from tf_flowops._core.splat_modes import MODES, MODES_WITH_METRIC
-from tf_flowops.compat._float64 import keeping_float64
 from tf_flowops.compat._layout import to_nchw, to_nhwc
 from tf_flowops.functional import splat
 from tf_flowops.layers import FlowLayer
-from tf_flowops.reference.raw_ops import flow_ops_softsplat
 
 _LEGACY_MODES = dict(zip(("summation", "average", "linear", "softmax"), MODES, strict=True))
 _CURRENT_MODES = dict(zip(("sum", "avg", "linear", "soft"), MODES, strict=True))
@@ -72,5 +70,4 @@ def _splat(
 ) -> tf.Tensor:
     metric = None if metric is None else to_nhwc("tenMetric", metric)
     image, flow = to_nhwc("the input", image), to_nhwc("tenFlow", flow)
-    either = keeping_float64(splat, lambda *arguments: flow_ops_softsplat(*arguments).splatted)
-    return to_nchw(either(image, flow, metric, mode, denominator))
+    return to_nchw(splat(image, flow, metric, mode, denominator))

@@ -5,15 +5,10 @@ Images are [N, H, W, C], and flows [N, H, W, 2] as (dx, dy) in pixels.
 
 import tensorflow as tf
 
-from tf_flowops import functional, reference
+from tf_flowops import functional
 from tf_flowops._core.arguments import TensorLike
-from tf_flowops.compat._float64 import keeping_float64
 from tf_flowops.compat._flownet import padded_correlation
 from tf_flowops.compat._layout import to_nchw, to_nhwc
-
-_warp = keeping_float64(functional.backward_warp, reference.backward_warp)
-_forward_warp = keeping_float64(functional.forward_warp, reference.forward_warp)
-_downsample = keeping_float64(functional.downsample, reference.downsample)
 
 
 def correlation(
@@ -38,22 +33,22 @@ def correlation(
 def backward_warp(images: TensorLike, flows: TensorLike, name: str | None = None) -> tf.Tensor:
     """The warp with zeros outside the image. Unlike UnFlow's, it has an image gradient."""
     with tf.name_scope(name or "backward_warp"):
-        return _warp(images, flows, border="zero")
+        return functional.backward_warp(images, flows, border="zero")
 
 
 def image_warp(im: TensorLike, flow: TensorLike, name: str | None = None) -> tf.Tensor:
     """The warp that repeats the edge, which UnFlow's losses use."""
     with tf.name_scope(name or "image_warp"):
-        return _warp(im, flow, border="clamp")
+        return functional.backward_warp(im, flow, border="clamp")
 
 
 def forward_warp(flows: TensorLike, name: str | None = None) -> tf.Tensor:
     """The density [N, H, W, 1] of where pixels land."""
     with tf.name_scope(name or "forward_warp"):
-        return _forward_warp(flows)
+        return functional.forward_warp(flows)
 
 
 def downsample(images: TensorLike, scale: int = 2, name: str | None = None) -> tf.Tensor:
     """Block means. Unlike UnFlow's, they have a gradient."""
     with tf.name_scope(name or "downsample"):
-        return _downsample(images, scale)
+        return functional.downsample(images, scale)

@@ -1,6 +1,7 @@
 """The ops as functions, each beside its gradient hook."""
 
 from tf_flowops._core.sparse_kernel import SparseKernel
+from tf_flowops.functional import _vectorizing  # noqa: F401
 from tf_flowops.functional._convex_upsample import convex_upsample
 from tf_flowops.functional._correlation import correlation, spatial_correlation
 from tf_flowops.functional._deform_conv import deform_conv2d

@@ -3,12 +3,13 @@
 from functools import partial
 
 import tensorflow as tf
-from tensorflow.python.framework import ops
 
-from tf_flowops._core.arguments import Spatial, TensorLike, features, same_type, sizes
+from tf_flowops._core.arguments import Spatial, TensorLike, feature_maps, sizes
 from tf_flowops._core.correlation_window import Window, centred_window, sampler_window
 from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
 from tf_flowops._native import raw_ops
+from tf_flowops.functional._float64 import ops_for
+from tf_flowops.functional._second_order import SecondOrder
 
 
 def correlation(
@@ -85,12 +86,11 @@ def spatial_correlation(
 
 
 def correlate(first: TensorLike, second: TensorLike, window: Window) -> tf.Tensor:
-    first, second = features("first", first), features("second", second)
-    same_type(first=first, second=second)
-    return raw_ops.flow_ops_correlation(first, second, **window._asdict())
+    first, second = feature_maps(first, second)
+    return ops_for(first).flow_ops_correlation(first, second, **window._asdict())
 
 
-@ops.RegisterGradient("FlowOpsCorrelation")
+@tf.RegisterGradient("FlowOpsCorrelation")
 def _correlation_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     wants = wanted(op)
     gradients = raw_ops.flow_ops_correlation_grad(
@@ -103,17 +103,7 @@ def _correlation_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     return keep_wanted(gradients, wants)
 
 
-@ops.RegisterGradient("FlowOpsCorrelationGrad")
-def _correlation_second_gradient(op: tf.Operation, *incoming: tf.Tensor | None) -> Gradients:
-    """Correlation is bilinear, so an incoming gradient just takes the place of its own map."""
-    first, second, gradient = op.inputs
-    window = attributes(op, Window._fields)
-    for_first, for_second = (
-        tf.zeros_like(first) if tensor is None or not op.get_attr(want) else tensor
-        for tensor, want in zip(incoming, ("want_first", "want_second"), strict=True)
-    )
-    of_maps = raw_ops.flow_ops_correlation_grad(
-        for_first, for_second, gradient, want_first=True, want_second=True, **window
-    )
-    costs = partial(raw_ops.flow_ops_correlation, **window)
-    return [*of_maps, costs(for_first, second) + costs(first, for_second)]
+@tf.RegisterGradient("FlowOpsCorrelationGrad")
+def _correlation_second_gradient(op: tf.Operation, *incoming: tf.Tensor) -> Gradients:
+    costs = partial(raw_ops.flow_ops_correlation, **attributes(op, Window._fields))
+    return SecondOrder(op, incoming, first=0, second=1).by_kernels(costs)

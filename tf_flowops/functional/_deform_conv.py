@@ -1,12 +1,13 @@
 """Convolution whose taps move."""
 
 import tensorflow as tf
-from tensorflow.python.framework import ops
 
-from tf_flowops._core.arguments import Spatial, TensorLike, features, floats, integer, positions
+from tf_flowops._core.arguments import Spatial, TensorLike, floats, integer, positions, wide_type
 from tf_flowops._core.convolution_window import Padding, Window, window
 from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
 from tf_flowops._native import raw_ops
+from tf_flowops.functional._float64 import ops_for
+from tf_flowops.functional._second_order import Positions, SecondOrder
 
 
 def deform_conv2d(
@@ -43,12 +44,14 @@ def deform_conv2d(
     Returns:
         [N, Ho, Wo, filters], of the image's type.
     """
-    return raw_ops.flow_ops_deform_conv2d(
-        features("image", image),
-        positions("offsets", offsets),
-        _factors("kernel", kernel),
-        [] if mask is None else _factors("mask", mask),
-        [] if bias is None else _factors("bias", bias),
+    image = floats("image", image)
+    wide = wide_type(image)
+    return ops_for(image).flow_ops_deform_conv2d(
+        image,
+        positions("offsets", offsets, wide),
+        tf.cast(floats("kernel", kernel), wide),
+        [] if mask is None else tf.cast(floats("mask", mask), wide),
+        [] if bias is None else tf.cast(floats("bias", bias), wide),
         use_mask=mask is not None,
         use_bias=bias is not None,
         groups=integer("groups", groups),
@@ -56,11 +59,7 @@ def deform_conv2d(
     )
 
 
-def _factors(name: str, value: TensorLike) -> tf.Tensor:
-    return tf.cast(floats(name, value), tf.float32)
-
-
-@ops.RegisterGradient("FlowOpsDeformConv2D")
+@tf.RegisterGradient("FlowOpsDeformConv2D")
 def _deform_conv_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     image, offsets, kernel, mask, bias = wanted(op)
     mask, bias = mask and op.get_attr("use_mask"), bias and op.get_attr("use_bias")
@@ -75,3 +74,19 @@ def _deform_conv_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     )
     of_bias = tf.reduce_sum(tf.cast(gradient, tf.float32), [0, 1, 2]) if bias else None
     return [*keep_wanted(gradients, [image, offsets, kernel, mask]), of_bias]
+
+
+@tf.RegisterGradient("FlowOpsDeformConv2DGrad")
+def _deform_conv_second_gradient(op: tf.Operation, *incoming: tf.Tensor) -> Gradients:
+    options, has_mask = attributes(op, [*Window._fields, "groups"]), op.get_attr("use_mask")
+
+    def convolve(*inputs: tf.Tensor, use_mask: bool = has_mask) -> tf.Tensor:
+        return raw_ops.flow_ops_deform_conv2d(
+            *inputs, [], use_mask=use_mask, use_bias=False, **options
+        )
+
+    def weighted(weights: tf.Tensor, *inputs: tf.Tensor) -> tf.Tensor:
+        return convolve(*inputs[:3], weights * inputs[3] if has_mask else weights, use_mask=True)
+
+    second = SecondOrder(op, incoming, image=0, offsets=1, kernel=2, mask=3)
+    return second.by_kernels(convolve, Positions(1, 2, weighted))

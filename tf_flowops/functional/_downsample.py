@@ -1,10 +1,10 @@
 """Block means."""
 
 import tensorflow as tf
-from tensorflow.python.framework import ops
 
-from tf_flowops._core.arguments import TensorLike, features, integer
+from tf_flowops._core.arguments import TensorLike, floats, integer
 from tf_flowops._native import raw_ops
+from tf_flowops.functional._float64 import ops_for
 
 
 def downsample(image: TensorLike, scale: int = 2) -> tf.Tensor:
@@ -19,14 +19,15 @@ def downsample(image: TensorLike, scale: int = 2) -> tf.Tensor:
     Returns:
         [N, H / scale, W / scale, C], of the image's type.
     """
-    return raw_ops.flow_ops_downsample(features("image", image), scale=integer("scale", scale))
+    image = floats("image", image)
+    return ops_for(image).flow_ops_downsample(image, scale=integer("scale", scale))
 
 
-@ops.RegisterGradient("FlowOpsDownsample")
+@tf.RegisterGradient("FlowOpsDownsample")
 def _downsample_gradient(op: tf.Operation, gradient: tf.Tensor) -> tf.Tensor:
     return raw_ops.flow_ops_downsample_grad(gradient, scale=op.get_attr("scale"))
 
 
-@ops.RegisterGradient("FlowOpsDownsampleGrad")
+@tf.RegisterGradient("FlowOpsDownsampleGrad")
 def _downsample_second_gradient(op: tf.Operation, gradient: tf.Tensor) -> tf.Tensor:
     return raw_ops.flow_ops_downsample(gradient, scale=op.get_attr("scale"))

@@ -1,14 +1,17 @@
 """Precise RoI pooling."""
 
-import tensorflow as tf
-from tensorflow.python.framework import ops
+from functools import partial
 
-from tf_flowops._core import arguments
-from tf_flowops._core.arguments import Spatial, TensorLike
+import tensorflow as tf
+
+from tf_flowops import reference
+from tf_flowops._core.arguments import Spatial, TensorLike, floats, wide_type
 from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
 from tf_flowops._core.pool_options import pool_options
 from tf_flowops._native import raw_ops
+from tf_flowops.functional._float64 import ops_for
+from tf_flowops.functional._second_order import SecondOrder
 
 
 def prroi_pool(
@@ -32,15 +35,16 @@ def prroi_pool(
         [R, Ph, Pw, C], of the features' type.
     """
     bins, scale = pool_options(output_size, spatial_scale)
-    return raw_ops.flow_ops_prroi_pool(
-        arguments.features("features", features),
-        coordinates("rois", rois, features, scale=scale),
+    features = floats("features", features)
+    return ops_for(features).flow_ops_prroi_pool(
+        features,
+        coordinates("rois", rois, features, wide_type(features), scale=scale),
         output_size=bins,
         spatial_scale=scale,
     )
 
 
-@ops.RegisterGradient("FlowOpsPrroiPool")
+@tf.RegisterGradient("FlowOpsPrroiPool")
 def _prroi_pool_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     wants = wanted(op)
     gradients = raw_ops.flow_ops_prroi_pool_grad(
@@ -51,3 +55,12 @@ def _prroi_pool_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
         **attributes(op, ["output_size", "spatial_scale"]),
     )
     return keep_wanted(gradients, wants)
+
+
+@tf.RegisterGradient("FlowOpsPrroiPoolGrad")
+def _prroi_pool_second_gradient(op: tf.Operation, *incoming: tf.Tensor) -> Gradients:
+    second = SecondOrder(op, incoming, features=0, rois=1)
+    options = attributes(op, ["output_size", "spatial_scale"])
+    if second.moves("rois"):
+        return second.by_formula(partial(reference.prroi_pool, **options))
+    return second.by_kernels(partial(raw_ops.flow_ops_prroi_pool, **options))

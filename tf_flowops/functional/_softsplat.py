@@ -1,12 +1,14 @@
 """Forward warping of images by splatting."""
 
 import tensorflow as tf
-from tensorflow.python.framework import ops
 
-from tf_flowops._core.arguments import TensorLike, features, positions
+from tf_flowops._core.arguments import TensorLike, floats, positions, wide_type
 from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
 from tf_flowops._core.splat_modes import MODES_WITH_METRIC, check_mode
 from tf_flowops._native import raw_ops
+from tf_flowops.functional._float64 import ops_for
+from tf_flowops.functional._second_order import Positions, SecondOrder
+from tf_flowops.reference import raw_ops as twins
 
 
 def softsplat(
@@ -36,19 +38,19 @@ def splat(
 ) -> tf.Tensor:
     """`softsplat`, with a choice of how to divide by a small or absent weight."""
     check_mode(mode, metric)
-    return raw_ops.flow_ops_softsplat(
-        features("image", image),
-        positions("flow", flow),
-        positions("metric", [] if metric is None else metric),
-        mode=mode,
-        denominator=denominator,
-    ).splatted
+    image = floats("image", image)
+    flow = positions("flow", flow, wide_type(image))
+    metric = positions("metric", [] if metric is None else metric, wide_type(image))
+    results = ops_for(image).flow_ops_softsplat(
+        image, flow, metric, mode=mode, denominator=denominator
+    )
+    return results.splatted
 
 
-@ops.RegisterGradient("FlowOpsSoftsplat")
+@tf.RegisterGradient("FlowOpsSoftsplat")
 def _softsplat_gradient(op: tf.Operation, gradient: tf.Tensor, _totals: tf.Tensor) -> Gradients:
     options = attributes(op, ["mode", "denominator"])
-    mode = tf.compat.as_str(options["mode"])
+    mode = options["mode"]
     image, flow, metric = op.inputs
     splatted, totals = op.outputs
     wants = wanted(op)
@@ -72,3 +74,19 @@ def _softsplat_gradient(op: tf.Operation, gradient: tf.Tensor, _totals: tf.Tenso
         **options,
     )
     return keep_wanted(gradients, wants)
+
+
+@tf.RegisterGradient("FlowOpsSoftsplatGrad")
+def _softsplat_second_gradient(op: tf.Operation, *incoming: tf.Tensor) -> Gradients:
+    """The op's other inputs are results of the first three, whose gradients account for them."""
+    second = SecondOrder(op, incoming, image=0, flow=1, metric=2)
+    options = attributes(op, ["mode", "denominator"])
+    if options["mode"] != "sum" and (second.moves("flow") or second.moves("metric")):
+        return second.by_formula(lambda *inputs: twins.flow_ops_softsplat(*inputs[:3], **options))
+
+    def splatted(*inputs: tf.Tensor) -> tf.Tensor:
+        return raw_ops.flow_ops_softsplat(*inputs[:3], **options).splatted
+
+    return second.by_kernels(
+        splatted, Positions(1, 2, lambda weights, image, *rest: splatted(weights * image, *rest))
+    )

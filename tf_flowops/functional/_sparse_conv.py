@@ -1,18 +1,20 @@
 """Direct convolution with pruned weights."""
 
-import tensorflow as tf
-from tensorflow.python.framework import ops
+from functools import partial
 
-from tf_flowops._core.arguments import Spatial, TensorLike, features, floats, integer
+import tensorflow as tf
+
+from tf_flowops._core.arguments import Spatial, TensorLike, floats, integer, wide_type
 from tf_flowops._core.convolution_window import Padding, Window, window
 from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
 from tf_flowops._core.sparse_kernel import (
     KERNEL_ATTRIBUTES,
     SparseKernel,
-    float32_values,
     structure,
 )
 from tf_flowops._native import raw_ops
+from tf_flowops.functional._float64 import ops_for
+from tf_flowops.functional._second_order import SecondOrder
 
 
 def sparse_conv2d(
@@ -50,10 +52,11 @@ def sparse_conv2d(
             f"kernel must be a SparseKernel, got {type(kernel).__name__}: make one with "
             "SparseKernel.from_dense(kernel)"
         )
-    return raw_ops.flow_ops_sparse_conv2d(
-        features("image", image),
-        values=float32_values(kernel),
-        bias=[] if bias is None else tf.cast(floats("bias", bias), tf.float32),
+    image = floats("image", image)
+    return ops_for(image).flow_ops_sparse_conv2d(
+        image,
+        values=tf.cast(floats("values", kernel.values), wide_type(image)),
+        bias=[] if bias is None else tf.cast(floats("bias", bias), wide_type(image)),
         use_bias=bias is not None,
         relu=bool(relu),
         groups=integer("groups", groups),
@@ -62,7 +65,7 @@ def sparse_conv2d(
     )
 
 
-@ops.RegisterGradient("FlowOpsSparseConv2D")
+@tf.RegisterGradient("FlowOpsSparseConv2D")
 def _sparse_conv_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     want_image, _, _, want_values, want_bias = wanted(op)
     if op.get_attr("relu"):
@@ -79,3 +82,10 @@ def _sparse_conv_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     if want_bias and op.get_attr("use_bias"):
         bias = tf.reduce_sum(tf.cast(gradient, tf.float32), [0, 1, 2])
     return [image, None, None, values, bias]
+
+
+@tf.RegisterGradient("FlowOpsSparseConv2DGrad")
+def _sparse_conv_second_gradient(op: tf.Operation, *incoming: tf.Tensor) -> Gradients:
+    options = attributes(op, [*KERNEL_ATTRIBUTES, *Window._fields, "groups"])
+    convolve = partial(raw_ops.flow_ops_sparse_conv2d, bias=[], use_bias=False, relu=False)
+    return SecondOrder(op, incoming, image=0, values=3).by_kernels(partial(convolve, **options))

@@ -1,13 +1,18 @@
 """Sampling of images and volumes."""
 
-import tensorflow as tf
-from tensorflow.python.framework import ops
+from functools import partial
 
-from tf_flowops._core.arguments import TensorLike, features, positions
+import tensorflow as tf
+
+from tf_flowops._core.arguments import TensorLike, positions, wide_type
 from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.gradients import Gradients, attributes, keep_wanted, wanted
 from tf_flowops._core.sampling import Sampling, image_or_labels, sampling
 from tf_flowops._native import raw_ops
+from tf_flowops._native.tf_internals import is_deterministic
+from tf_flowops.functional._float64 import ops_for
+from tf_flowops.functional._second_order import Positions, SecondOrder, cell_ends
+from tf_flowops.reference import raw_ops as twins
 
 
 def backward_warp(
@@ -57,9 +62,12 @@ def sample(
 def resample(image: TensorLike, where: TensorLike, how: Sampling) -> tf.Tensor:
     """`backward_warp` or `sample`, with any attributes that the op takes."""
     image = image_or_labels(image, how.interpolation)
-    where = positions("flow", where) if how.relative else coordinates("coords", where, image)
+    if how.relative:
+        where = positions("flow", where, wide_type(image))
+    else:
+        where = coordinates("coords", where, image, wide_type(image))
     if image.dtype.is_floating:
-        return raw_ops.flow_ops_warp(features("image", image), where, **how._asdict())
+        return ops_for(image).flow_ops_warp(image, where, **how._asdict())
 
     def move(words: tf.Tensor) -> tf.Tensor:
         return raw_ops.flow_ops_warp_labels(words, where, relative=how.relative, border=how.border)
@@ -70,10 +78,10 @@ def resample(image: TensorLike, where: TensorLike, how: Sampling) -> tf.Tensor:
     return tf.bitcast(tf.stack([low, high], -1), image.dtype)
 
 
-ops.NotDifferentiable("FlowOpsWarpLabels")
+tf.no_gradient("FlowOpsWarpLabels")
 
 
-@ops.RegisterGradient("FlowOpsWarp")
+@tf.RegisterGradient("FlowOpsWarp")
 def _warp_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     wants = wanted(op)
     gradients = raw_ops.flow_ops_warp_grad(
@@ -86,17 +94,51 @@ def _warp_gradient(op: tf.Operation, gradient: tf.Tensor) -> Gradients:
     return keep_wanted(gradients, wants)
 
 
-@ops.RegisterGradient("FlowOpsWarpGrad")
-def _warp_second_gradient(op: tf.Operation, for_image: tf.Tensor, _: tf.Tensor) -> Gradients:
-    """The image's gradient is a splat, whose own gradient is the warp again."""
-    if op.get_attr("want_positions"):
-        raise LookupError(
-            "the warp's gradient for the flow or coordinates has no derivative of its own: "
-            "let the inner tape watch only the image, or use tf_flowops.reference"
-        )
-    image, where, gradient = op.inputs
+@tf.RegisterGradient("FlowOpsWarpGrad")
+def _warp_second_gradient(op: tf.Operation, *incoming: tf.Tensor) -> Gradients:
     options = attributes(op, Sampling._fields)
-    _, of_positions = raw_ops.flow_ops_warp_grad(
-        for_image, where, gradient, want_image=False, want_positions=True, **options
+    warp, axes = partial(raw_ops.flow_ops_warp, **options), op.inputs[1].shape[-1]
+    for_image, for_positions = incoming
+
+    def second(for_positions: tf.Tensor | None) -> SecondOrder:
+        return SecondOrder(op, (for_image, for_positions), image=0, positions=1)
+
+    is_flat = options["interpolation"] == "nearest"
+    if is_flat or for_positions is None or not op.get_attr("want_positions"):
+        return second(None).by_kernels(warp)
+    if options["interpolation"] != "bilinear":
+        return second(for_positions).by_formula(partial(twins.flow_ops_warp, **options))
+    if axes == 2 and options["border"] in ("zero", "clamp") and not is_deterministic():
+        parts = zip(second(None).by_kernels(warp), _fused_slopes(op, for_positions), strict=True)
+        return [b if a is None else a if b is None else a + b for a, b in parts]
+    if axes is None:  # perhaps a volume. If not, no component is z, and that slope is 0
+        for_positions, axes = tf.concat([for_positions] * 2, -1)[..., :3], 3
+    return second(for_positions).by_kernels(warp, Positions(1, axes))
+
+
+def _fused_slopes(op: tf.Operation, direction: tf.Tensor) -> Gradients:
+    """What `Positions` finds with four warps and their gradients, in one op."""
+    wants = wanted(op)
+    gradients = raw_ops.flow_ops_warp_grad_grad(
+        *(tf.cast(tensor, tf.float32) for tensor in op.inputs),
+        direction,
+        want_image=wants[0],
+        want_positions=wants[1],
+        want_gradient=wants[2],
+        **attributes(op, ["relative", "border"]),
     )
-    return [tf.zeros_like(image), of_positions, raw_ops.flow_ops_warp(for_image, where, **options)]
+    typed = [tf.cast(g, tensor.dtype) for g, tensor in zip(gradients, op.inputs, strict=True)]
+    return keep_wanted(typed, wants)
+
+
+@tf.RegisterGradient("FlowOpsWarpGradGrad")
+def _warp_third_gradient(op: tf.Operation, *incoming: tf.Tensor) -> Gradients:
+    warp = partial(raw_ops.flow_ops_warp, **attributes(op, ["relative", "border"]))
+
+    def positions_gradient(image: tf.Tensor, where: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
+        slopes = [warp(image, end) - warp(image, start) for start, end in cell_ends(where, 2)]
+        return tf.stack([tf.reduce_sum(gradient * slope, -1) for slope in slopes], -1)
+
+    return SecondOrder(op, incoming, image=0, positions=1, gradient=2).by_formula(
+        positions_gradient
+    )

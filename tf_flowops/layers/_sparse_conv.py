@@ -12,10 +12,9 @@ import tensorflow as tf
 from tf_flowops import _native
 from tf_flowops._core.arguments import Spatial, TensorLike, choice, floats
 from tf_flowops._core.registry import register
-from tf_flowops._core.sparse_kernel import stored_part
+from tf_flowops._core.sparse_kernel import dense_kernel, stored_part
 from tf_flowops.functional import SparseKernel, sparse_conv2d
 from tf_flowops.layers._convolution import CONV_ARGUMENTS, ConvLayer
-from tf_flowops.reference import dense_kernel
 
 ALGORITHMS = ("auto", "sparse", "dense")
 

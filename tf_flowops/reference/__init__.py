@@ -11,12 +11,6 @@ from tf_flowops.reference._softsplat import softsplat
 from tf_flowops.reference._sparse_conv import sparse_conv2d
 from tf_flowops.reference._warp import backward_warp, sample
 
-# isort: split
-# For the layers and `compat`, not for users.
-from tf_flowops.reference._correlation import correlate as correlate
-from tf_flowops.reference._sparse_conv import dense_kernel as dense_kernel
-from tf_flowops.reference._warp import resample as resample
-
 __all__ = [
     "CorrelationPyramid",
     "backward_warp",

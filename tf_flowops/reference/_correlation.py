@@ -8,6 +8,8 @@ from tf_flowops._core.arguments import Pair, Spatial, TensorLike, floats, sizes
 from tf_flowops._core.correlation_window import Window, centred_window, sampler_window
 from tf_flowops.reference._precision import widen
 
+_MOST_DISPLACEMENTS = 2**16  # each is several ops in a graph
+
 
 def correlation(
     first: TensorLike,
@@ -49,6 +51,11 @@ def _pad(maps: tf.Tensor, margin: Pair) -> tf.Tensor:
 
 
 def correlate(first: tf.Tensor, second: tf.Tensor, window: Window) -> tf.Tensor:
+    if window.patch_size[0] * window.patch_size[1] > _MOST_DISPLACEMENTS:
+        raise ValueError(
+            f"in float64 or plain TensorFlow, a correlation may have at most {_MOST_DISPLACEMENTS} "
+            f"displacements, got {window.patch_size[0]} by {window.patch_size[1]}"
+        )
     batch, height, width, channels = sizes(first, 4)
     shifts_y, shifts_x = (
         range(shift, shift + patch * step, step)

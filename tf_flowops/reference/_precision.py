@@ -2,7 +2,9 @@
 
 import tensorflow as tf
 
+from tf_flowops._core.arguments import wide_type
+
 
 def widen(tensor: tf.Tensor) -> tf.Tensor:
     """float64 stays as it is, and every other type becomes float32."""
-    return tensor if tensor.dtype == tf.float64 else tf.cast(tensor, tf.float32)
+    return tf.cast(tensor, wide_type(tensor))

@@ -2,9 +2,9 @@
 
 import tensorflow as tf
 
-from tf_flowops._core.arguments import Spatial, TensorLike, floats, integer, sizes
+from tf_flowops._core.arguments import Spatial, TensorLike, floats, integer
 from tf_flowops._core.convolution_window import Padding, window
-from tf_flowops._core.sparse_kernel import SparseKernel
+from tf_flowops._core.sparse_kernel import SparseKernel, dense_kernel
 from tf_flowops.reference._precision import widen
 
 
@@ -34,15 +34,6 @@ def sparse_conv2d(
     if bias is not None:
         output += tf.cast(floats("bias", bias), output.dtype)
     return tf.cast(tf.nn.relu(output) if relu else output, image.dtype)
-
-
-def dense_kernel(kernel: SparseKernel, dtype: tf.DType) -> tf.Tensor:
-    height, width, channels, filters = kernel.shape
-    values = tf.cast(floats("values", kernel.values), dtype)
-    rows = tf.searchsorted(kernel.row_starts[1:], tf.range(sizes(values, 1)[0]), side="right")
-    places = tf.stack([kernel.columns, rows], 1)
-    matrix = tf.scatter_nd(places, values, [channels * height * width, filters])
-    return tf.transpose(tf.reshape(matrix, [channels, height, width, filters]), [1, 2, 0, 3])
 
 
 def _dilate(weights: tf.Tensor, dilations: tuple[int, int]) -> tf.Tensor:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tf_flowops._core.arguments import MAX_SIDE, TensorLike, positions, sizes
+from tf_flowops._core.arguments import MAX_SIDE, TensorLike, positions, sizes, wide_type
 from tf_flowops._core.coordinates import coordinates
 from tf_flowops._core.sampling import Sampling, image_or_labels, sampling
 from tf_flowops.reference._precision import widen
@@ -46,7 +46,7 @@ class _Tap(NamedTuple):
 def resample(image: TensorLike, where: TensorLike, how: Sampling) -> tf.Tensor:
     image = image_or_labels(image, how.interpolation)
     values = widen(image) if image.dtype.is_floating else image
-    dtype = tf.float64 if image.dtype == tf.float64 else tf.float32
+    dtype = wide_type(image)
     if how.relative:
         where = positions("flow", where, dtype)
     else:

@@ -8,12 +8,12 @@ from tf_flowops import reference
 from tf_flowops._core.arguments import Pair, TensorLike, sizes
 from tf_flowops._core.correlation_window import Window
 from tf_flowops._core.sampling import Sampling
-from tf_flowops._core.sparse_kernel import SparseKernel
+from tf_flowops._core.sparse_kernel import SparseKernel, dense_kernel
 from tf_flowops.reference._correlation import correlate
 from tf_flowops.reference._lookup import CorrelationPyramid, WindowPyramid
 from tf_flowops.reference._precision import widen
 from tf_flowops.reference._prroi_pool import pool
-from tf_flowops.reference._sparse_conv import dense_kernel
+from tf_flowops.reference._warp import resample
 
 _EPSILON = 1e-7
 _DENOMINATORS = {
@@ -32,7 +32,7 @@ def flow_ops_correlation(first: tf.Tensor, second: tf.Tensor, **window: Any) -> 
 
 
 def flow_ops_warp(image: tf.Tensor, where: tf.Tensor, **how: Any) -> tf.Tensor:
-    return reference.resample(image, where, Sampling(**how))
+    return resample(image, where, Sampling(**how))
 
 
 def flow_ops_warp_labels(image: tf.Tensor, where: tf.Tensor, **how: Any) -> tf.Tensor:
@@ -79,7 +79,7 @@ def flow_ops_correlation_lookup(
     first: tf.Tensor, second: tf.Tensor, layout: tf.Tensor, coords: tf.Tensor, radius: Pair
 ) -> tf.Tensor:
     """Through the all-pairs volume, where that is no larger than one level's windows."""
-    levels, *pooling = layout.shape[4:]
+    levels, *pooling = layout.shape[4:7]
     options: dict[str, Any] = {"levels": levels, "radius": radius, "pool": pooling}
     _, height, width, channels = sizes(second, 4)
     is_small = height * width <= (2 * radius[0] + 2) * (2 * radius[1] + 2) * channels

@@ -15,4 +15,7 @@ FLOWOPS_REGISTER_OP(PyramidGrad)
     .Input("gradient: T")
     .Input("layout: T")
     .Output("features_gradient: T")
+    // Only its own gradient reads these, since forward mode may forget the layout's shape.
+    .Attr("levels: int = 1")
+    .Attr("pool: list(int) = [1, 1]")
     .Attr(FLOWOPS_FLOAT_TYPE);

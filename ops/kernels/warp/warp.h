@@ -16,6 +16,18 @@ struct WarpTaps {
   float fraction_x, fraction_y;
 };
 
+// How a tap's weight changes as the position moves by (dx, dy).
+FLOWOPS_INLINE float TapSlope(int tap, float fraction_x, float fraction_y, float dx, float dy) {
+  return (tap & 1 ? dx : -dx) * (tap & 2 ? fraction_y : 1 - fraction_y) +
+         (tap & 2 ? dy : -dy) * (tap & 1 ? fraction_x : 1 - fraction_x);
+}
+
+// The mixed second derivative between four taps. The other two are 0.
+template <class V>
+FLOWOPS_INLINE V Twist(const V (&taps)[4]) {
+  return (taps[3] - taps[2]) - (taps[1] - taps[0]);
+}
+
 struct WarpGeometry {
   // y * width + x. Outside the image it is the nearest pixel's if `clamps`, and otherwise -1.
   FLOWOPS_INLINE int PixelAt(int y, int x, bool clamps) const {
@@ -105,6 +117,28 @@ struct WarpGrad : Warp {
   }
 
   bool want_image, want_positions, deterministic;
+};
+
+// (the inputs of a plain WarpGrad, a direction for the positions) -> for each of those inputs, the
+// gradient of <direction, the positions' gradient>. The last is the samples' slope in that
+// direction. A GPU sums the first by atomics, so op determinism needs another way.
+struct WarpGradGrad : Warp {
+  WarpGradGrad(const Attributes& attributes, const Shapes& inputs)
+      : Warp(attributes, inputs, "bilinear"),
+        want_image(attributes.Bool("want_image")),
+        want_positions(attributes.Bool("want_positions")),
+        want_gradient(attributes.Bool("want_gradient")) {
+    MatchImage("image", image);
+    Match("gradient", inputs[2], "[N, ..., C]", samples);
+    Match("direction", inputs[3], "[N, ..., 2]", positions);
+  }
+
+  Shapes OutputShapes() const {
+    return {ShapeIfWanted(want_image, image), ShapeIfWanted(want_positions, positions),
+            ShapeIfWanted(want_gradient, samples)};
+  }
+
+  bool want_image, want_positions, want_gradient;
 };
 
 inline Warp::Warp(const Attributes& attributes, const Shapes& inputs,

@@ -34,3 +34,17 @@ FLOWOPS_REGISTER_OP(WarpLabels)
     .Output("samples: int32")
     .Attr("relative: bool")
     .Attr(kWarpBorder);
+
+FLOWOPS_REGISTER_OP(WarpGradGrad)
+    .Input("image: float")
+    .Input("positions: float")
+    .Input("gradient: float")
+    .Input("direction: float")
+    .Output("image_gradient: float")
+    .Output("positions_gradient: float")
+    .Output("gradient_gradient: float")
+    .Attr("relative: bool")
+    .Attr("border: {'zero', 'clamp'}")
+    .Attr("want_image: bool")
+    .Attr("want_positions: bool")
+    .Attr("want_gradient: bool");

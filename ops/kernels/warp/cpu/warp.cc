@@ -139,6 +139,54 @@ class Sampler {
     WriteOut(out, 2 * run.length, call_.outputs[1], 2 * run.first);
   }
 
+  // The two outputs of WarpGradGrad that are gathers.
+  void SlopesAndTwists(const FlowRun run) const {
+    const RunBlocks blocks = BlocksOf(warp_, run);
+    const int64_t channels = warp_.channels;
+    const float *image = ImageOf(run), *gradient = call_.inputs[2].as() + run.first * channels;
+    const float* direction = call_.inputs[3].as() + 2 * run.first;
+    const Buffer &of_positions = call_.outputs[1], &slopes = call_.outputs[2];
+    alignas(64) float few[4 * kRunLength + kLanes], twists[kRunLength];
+    float* out = !slopes.data ? nullptr : channels <= 4 ? few : slopes.as() + run.first * channels;
+    for (int first = 0; blocks.gathers && first < run.length; first += kLanes) {
+      float dx[kLanes + 4] = {}, dy[kLanes + 4] = {};
+      for (int i = 0; i < std::min(kLanes, run.length - first); ++i) {
+        dx[i] = direction[2 * (first + i)];
+        dy[i] = direction[2 * (first + i) + 1];
+      }
+      Vec products[4];
+      FLOWOPS_UNROLL for (int k = 0; k < 4; ++k) {
+        const int i = first + k * kQuads;
+        Vec taps[4];
+        blocks.Gather(pixels_, image, row_size_, i, taps);
+        const Vec x = Spread(&blocks.fraction_x[i]), y = Spread(&blocks.fraction_y[i]);
+        pixels_.Store(few + i * channels,
+                      Spread(dx + k * kQuads) * Mix(taps[1] - taps[0], taps[3] - taps[2], y) +
+                          Spread(dy + k * kQuads) * Mix(taps[2] - taps[0], taps[3] - taps[1], x));
+        products[k] = pixels_.Trim(pixels_.Load(gradient, i, run.length) * Twist(taps));
+      }
+      Store(twists + first, SumQuads(products));
+    }
+    ForEachOther(run, blocks, [&](int i, const float* const* at) {
+      const float x = blocks.fraction_x[i], y = blocks.fraction_y[i];
+      const float dx = direction[2 * i], dy = direction[2 * i + 1];
+      Vec products{};
+      ForEachVector(channels, [&](int c, auto load, auto store) {
+        const Vec taps[4] = {load(at[0] + c), load(at[1] + c), load(at[2] + c), load(at[3] + c)};
+        products += load(gradient + i * channels + c) * Twist(taps);
+        if (out) store(out + i * channels + c, dx * SlopeX(taps, y) + dy * SlopeY(taps, x));
+      });
+      twists[i] = Sum(products);
+    });
+    if (out == few) WriteOut(few, run.length * channels, slopes, run.first * channels);
+    if (!of_positions.data) return;
+    float* pair = of_positions.as() + 2 * run.first;
+    for (int i = 0; i < run.length; ++i) {
+      pair[2 * i] = twists[i] * direction[2 * i + 1];
+      pair[2 * i + 1] = twists[i] * direction[2 * i];
+    }
+  }
+
  private:
   __attribute__((noinline)) void SampleColourAt(const FlowRun& run, int i, const float* image,
                                                 float* out) const {
@@ -185,16 +233,21 @@ class Sampler {
   const std::vector<float> zeros_;
 };
 
-// kChannels is 0 where the count is not a constant.
-template <int kChannels>
+// kChannels is 0 where the count is not a constant. With kSlopes, a tap's weight gives way to its
+// slope in the position's `direction`.
+template <int kChannels, bool kSlopes = false>
 void AddTaps(const Warp& op, const FlowRun run, Rows band, const float* __restrict gradient,
-             float* __restrict image) {
+             const float* __restrict direction, float* __restrict image) {
   const WarpGeometry& warp = op.geometry;
   const RunBlocks blocks = BlocksOf(warp, run);
   const int channels = kChannels ? kChannels : warp.channels, row_size = warp.width * channels;
   const int begin = band.begin * row_size, size = band.end * row_size - begin;
   for (int i = 0; i < run.length; ++i, gradient += channels) {
     const float x = blocks.fraction_x[i], y = blocks.fraction_y[i];
+    const float dx = kSlopes ? direction[2 * i] : 0, dy = kSlopes ? direction[2 * i + 1] : 0;
+    const auto weight = [&](int tap) {
+      return kSlopes ? TapSlope(tap, x, y, dx, dy) : TapWeight(tap, x, y);
+    };
     if (__builtin_expect(blocks.is_block[i] && Inside(blocks.offset[i] - begin, size - row_size),
                          true)) {
       float* corner = image + blocks.offset[i];
@@ -203,31 +256,31 @@ void AddTaps(const Warp& op, const FlowRun run, Rows band, const float* __restri
         Prefetch(gradient + c, kStreamAhead);
       }
       FLOWOPS_UNROLL for (int tap = 0; tap < 4; ++tap) {
-        AddTap(corner + tap / 2 * row_size + tap % 2 * channels, gradient, TapWeight(tap, x, y),
-               channels);
+        AddTap(corner + tap / 2 * row_size + tap % 2 * channels, gradient, weight(tap), channels);
       }
     } else {
       const WarpTaps taps = FindTaps(op, run, i);
       for (int tap = 0; tap < 4; ++tap) {
         const int offset = taps.pixel[tap] * channels;
-        if (Inside(offset - begin, size))
-          AddTap(image + offset, gradient, TapWeight(tap, x, y), channels);
+        if (Inside(offset - begin, size)) AddTap(image + offset, gradient, weight(tap), channels);
       }
     }
   }
 }
 
-void ImageGradient(const Warp& op, const CpuCall& call) {
+void ImageGradient(const Warp& op, const CpuCall& call, const float* directions = nullptr) {
   const WarpGeometry& warp = op.geometry;
   const int64_t row_size = int64_t{warp.width} * warp.channels;
   const auto row = [&](int n, int y) {
     return call.outputs[0].as() + (n * warp.height + y) * row_size;
   };
-  const auto add = warp.channels == 2 ? AddTaps<2> : warp.channels == 3 ? AddTaps<3> : AddTaps<0>;
+  auto add = warp.channels == 2 ? AddTaps<2> : warp.channels == 3 ? AddTaps<3> : AddTaps<0>;
+  if (directions) add = warp.channels == 3 ? AddTaps<3, true> : AddTaps<0, true>;
   BandScatter(RunsOf(warp, call), warp.height, 0, 1)
       .Run([&](int n, Rows rows) { std::fill(row(n, rows.begin), row(n, rows.end), 0.0f); },
            [&](const FlowRun& run, Rows band) {
-             add(op, run, band, call.inputs[2].as() + run.first * warp.channels, row(run.image, 0));
+             add(op, run, band, call.inputs[2].as() + run.first * warp.channels,
+                 directions ? directions + 2 * run.first : nullptr, row(run.image, 0));
            });
 }
 
@@ -278,6 +331,14 @@ void RunCpu<kTarget>(const WarpGrad& op, const CpuCall& call) {
       {"warp_grad/plain", IsBilinearImage(op), true, [&] { DifferentiatePlainly(op, call); }},
       {"warp_grad/stencils", true, true, [&] { DifferentiateStencils(op, call); }},
   });
+}
+
+template <>
+void RunCpu<kTarget>(const WarpGradGrad& op, const CpuCall& call) {
+  if (op.want_image) ImageGradient(op, call, call.inputs[3].as());
+  if (!op.want_positions && !op.want_gradient) return;
+  const Sampler sampler(op, call);
+  RunsOf(op.geometry, call).ForEach([&](const FlowRun& run) { sampler.SlopesAndTwists(run); });
 }
 
 }  // namespace flowops

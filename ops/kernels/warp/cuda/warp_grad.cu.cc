@@ -117,6 +117,47 @@ void LaunchGradient(const WarpGrad& op, const GpuCall& call, S share, GradientTe
   }
 }
 
+struct SecondTensors {
+  const float *image, *positions, *gradient, *direction;
+  float *image_sums, *positions_gradient, *slopes;  // null if unwanted
+};
+
+template <class S>
+__global__ void SecondGradientKernel(PositionTiles tiles, S share, SecondTensors in) {
+  const Position at = tiles.Find(in.positions, share.LaneBits(), threadIdx.x / kWarp);
+  const int channels = share.Channels(), step = share.Step(), index = max(at.index, 0);
+  const float x = at.taps.fraction_x, y = at.taps.fraction_y;
+  const Pack<float, 2> direction = Load<2>(in.direction + 2 * index);
+  const float dx = direction[0], dy = direction[1];
+  float twist = 0;
+  for (unsigned first = share.Lane() * S::N; first < channels; first += S::kPacks * step) {
+    const TapValues<S> taps(share, in.image, at.taps, first);
+#pragma unroll
+    for (int k = 0; k < S::kPacks; ++k) {
+      const unsigned channel = first + k * step;
+      if (channel >= channels || at.index < 0) continue;
+      const Pack<float, S::N> incoming = Load<S::N>(in.gradient + index * channels + channel);
+      Pack<float, S::N> slope;
+#pragma unroll
+      for (int i = 0; i < S::N; ++i) {
+        twist += incoming[i] * Twist(taps.values[k][i]);
+        slope[i] = dx * SlopeX(taps.values[k][i], y) + dy * SlopeY(taps.values[k][i], x);
+      }
+      if (in.slopes) Store(in.slopes + index * channels + channel, slope);
+#pragma unroll
+      for (int tap = 0; tap < 4; ++tap) {
+        if (!in.image_sums || at.taps.pixel[tap] < 0) continue;
+        AtomicAddScaled(in.image_sums + at.taps.pixel[tap] * channels + channel, incoming,
+                        TapSlope(tap, x, y, dx, dy));
+      }
+    }
+  }
+  twist = SumOverLanes(twist, 1 << share.LaneBits());
+  if (in.positions_gradient && at.index >= 0 && share.Lane() == 0) {
+    Store(in.positions_gradient + 2 * index, Pack<float, 2>{twist * dy, twist * dx});
+  }
+}
+
 // Moves positions outside the image onto its edge, where a splat gives them what clamped taps do.
 __global__ void ClampKernel(WarpGeometry warp, int count, const float* __restrict__ positions,
                             float* __restrict__ clamped) {
@@ -187,6 +228,20 @@ void RunGpu(const WarpGrad& op, const GpuCall& call) {
       {"warp_grad/plain", !in_order && op.is_plain, true, summed(AddPlainTaps)},
       {"warp_grad/chains", can_chain, op.stencil.channels > 1, summed(AddStencilChains)},
       {"warp_grad/stencils", !in_order, true, summed(AddStencilTaps)},
+  });
+}
+
+template <>
+void RunGpu(const WarpGradGrad& op, const GpuCall& call) {
+  const auto &in = call.inputs, &out = call.outputs;
+  float* sums = BeginSums(call, out[0], nullptr);
+  const SecondTensors tensors{in[0].as(), in[1].as(),  in[2].as(), in[3].as(),
+                              sums,       out[1].as(), out[2].as()};
+  WithShare<float>(op.geometry.channels, [&](auto share) {
+    using S = decltype(share);
+    const PositionTiles tiles(op, share.LaneBits(), S::kWarps);
+    Launch(call, SecondGradientKernel<S>, tiles.Blocks(), S::kWarps * kWarp, 0, tiles, share,
+           tensors);
   });
 }
 
