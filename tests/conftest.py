@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 
 import pytest
@@ -27,6 +28,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="run the CUDA kernels on an emulator, in place of the CPU kernels",
     )
+    parser.addoption(
+        "--require",
+        type=lambda names: names.split(","),
+        default=[],
+        help="gpu or Python modules, such as gpu,torch: fail where their tests would skip",
+    )
     parser.addoption("--emulated-arch", type=int, choices=[75, 80, 90], default=90)
     parser.addoption(
         "--find-races",
@@ -54,6 +61,20 @@ def pytest_configure(config):
     if sanitize and not sanitizers.are_loaded():
         config.pluginmanager.getplugin("capturemanager").stop_global_capturing()
         sanitizers.restart_with_sanitizers(builder.cxx)
+
+
+def pytest_sessionstart(session):
+    for name in session.config.getoption("--require"):
+        if name == "gpu":
+            import tensorflow as tf
+
+            if not tf.config.list_physical_devices("GPU"):
+                raise pytest.UsageError("--require gpu, but TensorFlow finds none")
+            continue
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            raise pytest.UsageError(f"--require {name}, but {error}") from None
 
 
 def pytest_collection_finish():
