@@ -45,6 +45,34 @@ def test_all_metrics_of_several_flows_judge_the_last_and_keep_their_names():
     assert (logs["epe"], logs["within_1px"]) == (0, 1)
 
 
+def test_a_loss_adapts_the_model_that_takes_it_and_changes_no_class():
+    given = keras.Input((1, 1, 2))
+    model, other = (keras.Model(given, [given + 1, given]) for _ in range(2))
+    model.compile(loss=losses.Sequence(0.5), run_eagerly=True)
+    assert model.evaluate(*np.zeros((2, 1, 1, 1, 2)), verbose=0) == 0.5
+    assert "compute_loss" not in vars(other)
+    members = (member for base in keras.Model.__mro__ for member in vars(base).values())
+    files = {
+        getattr(member, "__code__", None) and member.__code__.co_filename for member in members
+    }
+    assert not any(str(Path(tf_flowops.__file__).parent) in name for name in files if name)
+
+    model.compile(loss="mae", run_eagerly=True)
+    zeros = np.zeros((1, 1, 1, 2))
+    assert model.evaluate(zeros, [zeros, zeros + 2], verbose=0, return_dict=True)["loss"] == 3
+
+
+def test_a_fresh_optimizer_keeps_its_schedule_and_spares_the_same_weights():
+    old, new = ([keras.Variable(1.0, name=name) for name in "abc"] for _ in range(2))
+    given = keras.optimizers.SGD(lambda: 0.5, weight_decay=1.0)
+    given.exclude_from_weight_decay(old[:1], ["b"])
+    copy = keras_internals.fresh_optimizer(given, list(zip(old, new, strict=True)))
+    copy.apply([tf.constant(0.0)] * 3, new)
+    assert [float(each.numpy()) for each in new] == [1, 1, 0.5]
+    assert keras_internals.rate_variable(copy) is None
+    assert keras_internals.rate_variable(keras.optimizers.SGD(0.25)).numpy() == 0.25
+
+
 def test_no_other_file_uses_them():
     home = Path(keras_internals.__file__)
     private = set(re.findall(r"\.(_[a-z]\w+)", home.read_text()))

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-SHARED_PACKAGES = ("_contract", "_core", "_engine", "_native")
+SHARED_PACKAGES = ("_contract", "_core", "_engine", "_native", "_step")
 
 
 def folders_open_to(source):

@@ -5,13 +5,13 @@
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tf_flowops._core.fields import Extent, size_of
+from tf_flowops._core.fields import Extent, sides_of, size_of
 from tf_flowops.geometry import resize_flow, resize_image
 
 Model = Any  # a Keras model, or any function of `[first, second]`
@@ -74,7 +74,8 @@ class Adapter:
                 "`predictions` that takes the argument `uncertainty`"
             )
         method = self.model.predictions if self.offers.predictions else self.model
-        outputs = method(list(frames), **self._options, **more)
+        inputs = list(frames) if isinstance(frames, tuple) else frames
+        outputs = method(inputs, **self._options, **more)
         return list(outputs) if isinstance(outputs, list | tuple) else [outputs]
 
     def encode(self, frames: tf.Tensor) -> list[tf.Tensor]:
@@ -96,12 +97,16 @@ class Adapter:
         return final(outputs, size if self.offers.predictions else None)
 
 
-def final(outputs: Any, size: tuple[Extent, Extent] | None = None) -> Result:
-    """The last of a list of flows or of `Prediction`, or the only one, as float32 of `size`."""
-    while isinstance(outputs, list | tuple) and not hasattr(outputs, "flow"):
-        outputs = outputs[-1]
+def final(outputs: Any, size: tuple[Extent, ...] | None = None) -> Result:
+    """The last of a list of flows or of `Prediction`, or the only one, as float32 of `size`.
+
+    In a dict, they are under "flow".
+    """
+    outputs = _last(outputs)
     flow, uncertainty = getattr(outputs, "flow", outputs), getattr(outputs, "uncertainty", None)
-    flow = tf.cast(final(flow).flow if isinstance(flow, list | tuple) else flow, tf.float32)
+    flow = tf.cast(_last(flow), tf.float32)
+    if size and is_flow(flow):
+        size = size[2 - len(flow.shape) :]  # a stack of frames may have an image's flow
     if size and not _has_size(flow, size):
         flow = resize_flow(flow, size)
     if uncertainty is not None:
@@ -111,13 +116,42 @@ def final(outputs: Any, size: tuple[Extent, Extent] | None = None) -> Result:
     return Result(flow, uncertainty)
 
 
+def has_flow(outputs: Any) -> bool:
+    """Whether `final` finds one."""
+    last = _last(outputs)
+    return is_flow(_last(getattr(last, "flow", last)))
+
+
+def is_flow(value: Any) -> bool:
+    """Whether it has the shape of a batch of flows, of images or of volumes."""
+    shape = tuple(getattr(value, "shape", None) or ())
+    return (len(shape), *shape[-1:]) in ((4, 2), (4, None), (5, 3))
+
+
+def sides(inputs: Any) -> tuple[Extent, ...]:
+    """The (height, width) of the first batch among `inputs`, or (depth, height, width)."""
+    while not hasattr(inputs, "shape"):
+        inputs = next(iter(inputs.values())) if isinstance(inputs, Mapping) else inputs[0]
+    inputs = tf.convert_to_tensor(inputs)
+    return sides_of(inputs, 3 if inputs.shape.rank == 5 else 2)
+
+
 def require_uncertainty(model: Model) -> None:
     if not offers(model).uncertainty:
         raise ValueError(f"a {type(model).__name__} gives no uncertainty")
 
 
-def _has_size(field: tf.Tensor, size: tuple[Extent, Extent]) -> bool:
-    return all(isinstance(n, int) for n in size) and tuple(field.shape[1:3]) == tuple(size)
+def _last(outputs: Any) -> Any:
+    if isinstance(outputs, Mapping):
+        return _last(outputs["flow"]) if "flow" in outputs else outputs
+    if isinstance(outputs, list | tuple):
+        return outputs if hasattr(outputs, "flow") else _last(outputs[-1])
+    shape = tuple(getattr(outputs, "shape", None) or ())
+    return outputs[-1] if len(shape) == 5 and shape[-1] == 2 else outputs  # stacked flows
+
+
+def _has_size(field: tf.Tensor, size: tuple[Extent, ...]) -> bool:
+    return all(isinstance(n, int) for n in size) and field.shape[1 : 1 + len(size)] == size
 
 
 def _has_two_steps(model: keras.Model) -> bool:

@@ -1,8 +1,8 @@
 """Scores of predicted flow, as functions and as Keras metrics.
 
-Flow is [..., H, W, 2] and `valid` is [..., H, W]: a mask that is not 0 at known pixels, or float
-weights. A true flow that is NaN, infinite or beyond 1e9 is unknown too. With no known pixel a score
-is 0.
+Flow is [..., H, W, 2], or for volumes [N, D, H, W, 3]. `valid` has one value for each pixel: a mask
+that is not 0 at known pixels, or float weights. A true flow that is NaN, infinite or beyond 1e9 is
+unknown too. With no known pixel a score is 0.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike, choice
-from tf_flowops._core.fields import labelled_difference, length, masked_mean, pixel_weights
+from tf_flowops._core.fields import axes_of, labelled_difference, length, masked_mean, pixel_weights
 from tf_flowops._core.keras_internals import improves
 from tf_flowops._core.registry import register
 
@@ -31,7 +31,7 @@ def end_point_error(
     true: TensorLike, predicted: TensorLike, valid: TensorLike | None = None
 ) -> tf.Tensor:
     """The distance in pixels between the two vectors, as a mean over the valid pixels."""
-    difference, _, known = labelled_difference(true, predicted, valid)
+    difference, _, known = labelled_difference(true, predicted, valid, volumes=True)
     return masked_mean(length(difference), pixel_weights(known, valid))
 
 
@@ -46,7 +46,7 @@ def outlier_rate(
 
     `relative` is that 5%. KITTI 2012's rule has 0.
     """
-    difference, true, known = labelled_difference(true, predicted, valid)
+    difference, true, known = labelled_difference(true, predicted, valid, volumes=True)
     return masked_mean(_is_outlier(length(difference), true, relative), pixel_weights(known, valid))
 
 
@@ -58,7 +58,7 @@ def inlier_rate(
     threshold: float = 1.0,
 ) -> tf.Tensor:
     """The share of errors below `threshold` pixels, in [0, 1]: RAFT's 1px, 3px and 5px."""
-    difference, _, known = labelled_difference(true, predicted, valid)
+    difference, _, known = labelled_difference(true, predicted, valid, volumes=True)
     return masked_mean(length(difference) < threshold, pixel_weights(known, valid))
 
 
@@ -82,10 +82,11 @@ class _FlowMetric(keras.metrics.Metric):
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
     ) -> None:
-        difference, true, known = labelled_difference(y_true, y_pred, sample_weight)
+        difference, true, known = labelled_difference(y_true, y_pred, sample_weight, volumes=True)
         known = pixel_weights(known, sample_weight)
-        means = masked_mean(self._score(length(difference), true), known, axis=[-2, -1])
-        weights = tf.reduce_sum(tf.cast(known, tf.float32), axis=[-2, -1])
+        pixels = list(range(-axes_of(true), 0))
+        means = masked_mean(self._score(length(difference), true), known, pixels)
+        weights = tf.reduce_sum(tf.cast(known, tf.float32), pixels)
         if self.average == "image":
             weights = tf.sign(weights)
         self.total.assign_add(tf.cast(tf.reduce_sum(means * weights), self.dtype))

@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import cv2
 import keras
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
 from tests.support.harness import normal
 from tests.training import own_network, tiny
 from tf_flowops import data, io, models
-from tf_flowops.cli import _train
+from tf_flowops.cli import _sources
 
 pytestmark = pytest.mark.usefixtures("workspace")
 SMALL = ["--batch-size", 1, "--size", 16, 16, "--no-xla", "--no-tensorboard"]
@@ -62,7 +63,7 @@ def test_a_videos_held_out_frames_are_not_trained_on(monkeypatch):
     monkeypatch.setattr(data._readers, "read_video_pixels", lambda path: iter(frames))
     rest, held = (
         sorted(round(255 * float(first[0, 0, 0])) for ((first, _),) in part)
-        for part in _train._video(Path("clip.avi"), 0, 64)
+        for part in _sources._video(Path("clip.avi"), 0, 64)
     )
     assert (rest, held) == ([0, *range(4, 21), 24], [2, 22])
 
@@ -118,3 +119,93 @@ def test_a_sintel_submission_has_both_passes():
     assert command(*arguments, "--submission", "out") == 0
     written = sorted(map(str, Path("out").rglob("*.*")))
     assert written == [f"out/{render}/cave/frame_0001.flo" for render in ("clean", "final")]
+
+
+def test_a_run_from_a_preset_keeps_its_network_when_the_preset_changes(monkeypatch):
+    shipped, load = [tiny.Tiny()], models.load
+
+    def load_shipped(name):
+        models.origins[shipped[0]] = "default"
+        return shipped[0] if name == "default" else load(name)
+
+    monkeypatch.setattr(models, "load", load_shipped)
+    assert train("--init", "default", "--steps", 1) == 0
+    shipped[0] = own_network.functional()
+    assert train("--init", "default", "--steps", 2) == 0
+    assert isinstance(load("run/last.keras"), tiny.Tiny)
+
+
+def write_stereo(folder, labels, disparity):
+    for name, frame in zip(("im0.png", "im1.png"), shifted_pairs(20, 24)[0], strict=True):
+        io.write_image(f"{folder}/{name}", frame[0])
+    io.write_disparity(f"{labels}/disp0GT.pfm", disparity)
+    io.write_image(f"{labels}/mask0nocc.png", np.uint8([[128] * 6 + [255] * 18] * 20))
+
+
+def test_data_sets_are_mixed_by_their_shares(monkeypatch):
+    write_stereo("eth/a", "eth/a", np.ones((20, 24)))
+    mixed, mix = [], data.mix
+    monkeypatch.setattr(data, "mix", lambda *given: mixed.append(given) or mix(*given))
+    assert (
+        train(
+            "--init", "model.keras", "--steps", 1, "--mix", "0.25:eth3d/training:eth", "--ema", 0.9
+        )
+        == 0
+    )
+    ((sources, shares),) = mixed
+    assert ([source[0].stereo for source in sources], shares) == ([False, True], [0.75, 0.25])
+    for wrong, message in {
+        "eth3d:eth": "--mix takes SHARE",
+        "0.5:eth3d": "needs a path",
+        "0.5:eth3d/final:eth": "has no --render",
+        "0.5:frames:eth": "needs --unsupervised",
+    }.items():
+        assert message in train("--init", "model.keras", "--mix", wrong)
+    assert "must leave some for list" in train(*["--mix", "0.5:generated"] * 2)
+
+
+def stereo_scores(capsys, *arguments):
+    """Of a model that finds a disparity of 10 everywhere, and some vertical flow."""
+    model = tiny.Tiny()
+    model.head.set_weights([0 * model.head.kernel, np.float32([-10, 7])])
+    model.save("model.keras")
+    assert command("evaluate", *arguments, "-m", "model.keras") == 0
+    assert "> 2 px" in capsys.readouterr().out
+    assert command("evaluate", *arguments, "-m", "model.keras", "--json") == 0
+    return json.loads(capsys.readouterr().out)["regions"]
+
+
+@pytest.mark.parametrize(
+    ("name", "views", "labels"),
+    [
+        ("middlebury-stereo", "trainingH", "trainingH"),
+        ("eth3d", "two_view_training", "two_view_training_gt"),
+    ],
+)
+def test_bad_pixels_are_averaged_over_the_pairs(name, views, labels, capsys):
+    near, few = np.full((20, 24), 10.0), np.full((20, 24), np.inf)
+    near[:, :6], near[:, 6:12], few[0, 20] = 13, 11, 20
+    for scene, disparity in (("near", near), ("few", few)):
+        write_stereo(f"set/{views}/{scene}", f"set/{labels}/{scene}", disparity)
+    scores = stereo_scores(capsys, name, "set")
+    bad = [scores["all"][f"bad_{pixels}px"] for pixels in (0.5, 1, 2, 4)]
+    assert bad == pytest.approx([0.75, 0.625, 0.625, 0.5])
+    assert (scores["nonocc"]["pixels"], scores["nonocc"]["bad_2px"]) == (361, 0.5)
+    assert scores["all"]["epe_by_image"] == pytest.approx(5.5)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("image_2", "image_3", "disp_occ_0", "disp_noc_0"),
+        ("colored_0", "colored_1", "disp_occ", "disp_noc"),
+    ],
+)
+def test_kittis_disparity_is_read_in_both_years(folders, capsys):
+    disparity = np.uint16([[0, 10 * 256 + 64, 14 * 256, 10 * 256]] * 8)
+    pictures = [np.zeros((8, 4, 3), np.uint8)] * 2 + [disparity, disparity * (disparity < 3000)]
+    for folder, picture in zip(folders, pictures, strict=True):
+        Path(f"kitti/training/{folder}").mkdir(parents=True)
+        cv2.imwrite(f"kitti/training/{folder}/000000_10.png", picture)
+    scores = stereo_scores(capsys, "kitti-stereo", "kitti")
+    assert (scores["occ"]["outliers"], scores["noc"]["epe"]) == pytest.approx((1 / 3, 0.125))

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.training.tiny import Flat
-from tf_flowops import data
+from tf_flowops import data, io
 
 
 def parts_of(batch):
@@ -49,3 +50,48 @@ def test_only_generators_that_differ_in_their_assets_alone_draw_alike():
 def test_mistakes_are_explained(sizes, weights, message):
     with pytest.raises(ValueError, match=message):
         data.mix([Flat(0, size) for size in sizes], weights)
+
+
+def numbered(first, count, valid=None):
+    """A data set whose examples are known by their flow."""
+    flows = np.arange(first, first + count, dtype=np.float32)[:, None, None, None] + np.zeros(
+        (4, 4, 2), "f"
+    )
+    frames = np.zeros((count, 4, 4, 3), np.float32)
+    return tf.data.Dataset.from_tensor_slices(
+        ((frames, frames), flows, *([valid] if valid is not None else []))
+    )
+
+
+def numbers_of(examples, count):
+    return [int(example[1][0, 0, 0]) for example in examples.take(count)]
+
+
+def test_sources_of_every_kind_take_turns_by_their_shares_and_go_on_at_any_example(tmp_path):
+    for number in range(3):
+        io.write_image(tmp_path / "a.png", np.zeros((5, 6, 3)))
+        io.write_flow(tmp_path / f"{number}.flo", np.full((5, 6, 2), 100.0 + number))
+    reader = data.from_pairs(
+        [(tmp_path / "a.png",) * 2 + (tmp_path / f"{n}.flo",) for n in range(3)]
+    )
+    inner = data.mix([numbered(0, 7), numbered(200, 1, np.full((1, 4, 4), 0.5, "f"))], [4, 1])
+    mixed = data.mix([inner, reader, Flat(300, 8)], [5, 3, 2])
+    assert mixed.element_spec[2].dtype == tf.float32
+    seen = numbers_of(mixed, 40)
+    assert np.bincount(np.array(seen[:20]) // 100).tolist() == [8, 6, 2, 4]
+    assert [number for number in seen if number < 100][:9] == [*range(7), 0, 1]
+    assert sorted(number for number in seen if number // 100 == 1) == sorted([100, 101, 102] * 4)
+
+    stream = data.Stream(mixed)
+    assert numbers_of(stream.dataset(tf.data.Dataset.counter(23), start=23), 17) == seen[23:]
+
+
+def test_sources_that_do_not_go_together_are_named():
+    unlabelled = numbered(0, 1).map(lambda frames, _: (frames,))
+    assert len(data.mix([numbered(0, 1), unlabelled]).element_spec) == 1
+    with pytest.raises(ValueError, match=r"source 2 has .*rank 4"):
+        data.mix([numbered(0, 1), numbered(0, 1).batch(1)])
+    with pytest.raises(ValueError, match="no examples"):
+        data.mix([numbered(0, 1), numbered(0, 1).take(0)])
+    with pytest.raises(ValueError, match=r"through data\.mix"):
+        data.Stream([numbered(0, 1), Flat(0)])

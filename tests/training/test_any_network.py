@@ -11,6 +11,8 @@ from tf_flowops import losses, models, training
 from tf_flowops.training import _learner
 from tf_flowops.training._network import Network
 
+SPECS = ((tf.TensorSpec([1, 16, 16, 3]),) * 2,)
+
 
 @pytest.fixture(scope="module")
 def listed(tmp_path_factory):
@@ -20,7 +22,7 @@ def listed(tmp_path_factory):
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
 def test_a_subclass_trains_in_mixed_precision_and_is_left_in_float32(precision, listed, tmp_path):
     model, recipe = own_network.Subclassed(), training.Recipe(precision=precision)
-    with Network(model, recipe, (16, 16), 1).learning():
+    with Network(model, recipe, SPECS, 1).learning():
         graph = tf.function(model).get_concrete_function([tf.zeros([1, 4, 4, 3])] * 2).graph
     convolutions = [op.outputs[0].dtype for op in graph.get_operations() if op.type == "Conv2D"]
     assert convolutions == [precision, "float32"]
@@ -50,7 +52,7 @@ def test_a_compiled_model_of_one_size_keeps_its_frozen_layers_and_is_validated(l
 def test_frozen_layers_of_a_network_of_ours_do_not_train():
     model = models.RAFT("small")
     model.feature_encoder.trainable = False
-    network = Network(model, training.Recipe(), (16, 16), 1)
+    network = Network(model, training.Recipe(), SPECS, 1)
     assert len(network.trainable) == len(model.weights) - 44
 
 

@@ -8,6 +8,7 @@ import signal
 
 import keras
 import pytest
+import tensorflow as tf
 
 from tests.models.helpers import full_precision  # noqa: F401
 from tests.training import own_network, tiny
@@ -39,6 +40,31 @@ def assert_same_results(folder, other):
         tiny.assert_same_weights(models.load(folder / name), models.load(other / name))
 
 
+class Distilled(losses.FlowLoss):
+    reads_frames = True
+
+    def call(self, true, predictions, valid, frames):
+        return losses.sequence(true + tf.stop_gradient(self.teacher(frames)), predictions, valid)
+
+
+def distil(listed, folder, model_seed=0):
+    """The callback halves the rate at each checkpoint but the first, and stops at the third."""
+    keras.utils.set_random_seed(9)
+    teacher = own_network.Lazy()
+    optimizer = keras.optimizers.SGD(0.1, 0.5, use_ema=True, gradient_accumulation_steps=2)
+    changes = {"steps": 20, "checkpoint_every": 3, "optimizer": optimizer, "learning_rate": None}
+    changes |= {"loss": Distilled(teacher=teacher), "augmentation": None, "ema": 0.5}
+    teacher([tf.zeros([1, 2, 2, 3])] * 2)
+    callbacks = [
+        keras.callbacks.ReduceLROnPlateau("val_epe", 0.5, patience=1, min_delta=1e9),
+        keras.callbacks.EarlyStopping(min_delta=1e9, patience=2),
+    ]
+    source = data.mix([data.file_list(listed), tiny.Flat(1, (20, 24))], [2, 1])
+    keras.utils.set_random_seed(model_seed)
+    options = {"validate": True, "callbacks": callbacks, "model": own_network.Lazy(2)}
+    return tiny.run(listed, folder, source=source, changes=changes, **options)
+
+
 def test_a_run_that_is_killed_at_any_write_ends_as_an_unbroken_one(listed, tmp_path, monkeypatch):
     # A kill leaves what is on the disk at that moment, which is copied just before each rename.
     folder, kills, replace = tmp_path / "whole", [], pathlib.Path.replace
@@ -49,12 +75,17 @@ def test_a_run_that_is_killed_at_any_write_ends_as_an_unbroken_one(listed, tmp_p
         return replace(partial, target)
 
     monkeypatch.setattr(pathlib.Path, "replace", copy_then_replace)
-    tiny.run(listed, folder, validate=True, changes={"steps": 4})
-    writes = ["checkpoint.safetensors", "last.keras", "best.keras", "curve.csv"]
-    assert [name for name, _ in kills] == 2 * writes
+    monkeypatch.setitem(keras.saving.get_custom_objects(), "Lazy", own_network.Lazy)
+    whole, _ = distil(listed, folder)
+    writes = ["checkpoint.safetensors", "last.keras", "best.keras", "checkpoint.safetensors"]
+    assert [name for name, _ in kills[:5]] == [*writes, "curve.csv"]
+    rates = [float(row["learning_rate"]) for row in read_curve(folder)]
+    assert rates == pytest.approx([0.1, 0.1, 0.05])
     for number, (_, killed) in enumerate(kills):
         # Once there is a checkpoint, the weights that the model is made with do not matter.
-        tiny.run(listed, killed, model_seed=number, validate=True, changes={"steps": 4})
+        resumed, reached = distil(listed, killed, model_seed=number)
+        assert reached == 9
+        tiny.assert_same_weights(resumed, whole)
         assert_same_results(killed, folder)
         for column in ("step", "loss", "validation_epe"):
             ours, theirs = ([float(row[column]) for row in read_curve(f)] for f in (killed, folder))
@@ -120,6 +151,7 @@ def test_a_damaged_checkpoint_is_refused_and_replaces_nothing(damage, listed, fi
     ("changes", "message"),
     [
         ({"optimizer": "muon"}, "its optimizer is adamw, not muon"),
+        ({"ema": 0.9}, "its optimizer is adamw, not adamw with an EMA"),
         ({"freeze_batch_norm": True}, "other frozen layers"),
         ({"unsupervised": True}, "its data is labelled pairs, not unlabelled frames"),
         ({"loss": losses.EndPoint()}, "its loss is Sequence, not EndPoint"),

@@ -10,8 +10,7 @@ from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: 
 from tests.training import tiny
 from tests.training.tiny import read_curve
 from tf_flowops import data, io, metrics, models, training
-from tf_flowops.training import _learner, _loop
-from tf_flowops.training._batches import Batches
+from tf_flowops.training import _loop, _scores
 
 
 @pytest.fixture(scope="module")
@@ -28,13 +27,13 @@ def test_one_cycle_rises_to_its_peak_and_falls_towards_zero():
 def test_a_length_in_minutes_runs_the_schedule_by_the_clock_over_two_starts(
     listed, tmp_path, monkeypatch
 ):
-    clock, means = [0], _learner.Learner.means
+    clock, means = [0], _scores.Scores.means
 
     def a_second_later(learner):
         clock[0] += 1
         return means(learner)
 
-    monkeypatch.setattr(_learner.Learner, "means", a_second_later)
+    monkeypatch.setattr(_scores.Scores, "means", a_second_later)
     monkeypatch.setattr(_loop, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(_loop, "_GPU_STEPS_PER_LOOK", 1)
     timed = {"length_minutes": 0.2, "warmup": 0.25, "checkpoint_every": 1}
@@ -122,9 +121,8 @@ def test_a_damaged_file_is_named(tmp_path):
     listed = tiny.write_pairs(tmp_path, count=1)
     (tmp_path / "0.flo").write_bytes(b"PIEH")
     recipe = training.Recipe(size=(16, 16))
-    batches = Batches(data.layouts.file_list(listed), recipe, tf.distribute.get_strategy())
     with pytest.raises(io.FileFormatError, match=r"0\.flo"):
-        next(batches.starting_at(0))
+        training.train(tiny.Tiny(), data.layouts.file_list(listed), tmp_path / "run", recipe)
 
 
 @pytest.mark.parametrize(

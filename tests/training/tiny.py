@@ -55,7 +55,17 @@ def write_pairs(folder, count=5):
     return folder / "pairs.txt"
 
 
-def run(listed, folder, *, model=None, model_seed=0, validate=False, changes=None, **options):
+def run(
+    listed,
+    folder,
+    *,
+    source=None,
+    model=None,
+    model_seed=0,
+    validate=False,
+    changes=None,
+    **options,
+):
     """Trains `model` or a new one for 6 steps, and returns it with the step that it reached."""
     keras.utils.set_random_seed(model_seed)
     model, pairs = model or Tiny(), data.layouts.file_list(listed)
@@ -64,7 +74,9 @@ def run(listed, folder, *, model=None, model_seed=0, validate=False, changes=Non
     recipe = training.Recipe(**settings | (changes or {}))
     options = {"tensorboard": False, "progress": False, **options}
     validation = pairs[:2] if validate else None
-    return model, training.train(model, pairs, folder, recipe, validation=validation, **options)
+    return model, training.train(
+        model, pairs if source is None else source, folder, recipe, validation=validation, **options
+    )
 
 
 def read_curve(folder):

@@ -1,12 +1,16 @@
 """All that this package needs from Keras and its public API does not offer."""
 
+import contextlib
 import functools
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+_CALLS_BELOW_SETATTR = 4
 
 
 def all_layers(layer: keras.Layer) -> list[keras.Layer]:
@@ -87,15 +91,96 @@ def is_called_by_tf_keras(inputs: Any) -> bool:
     )
 
 
-def extend_every_model(extension: Callable[..., Any]) -> None:
-    """Puts `extension(usual, model, ...)` around the method of `keras.Model` that has its name."""
-    usual = getattr(keras.Model, extension.__name__)
+def compiled_loss(model: keras.Model) -> keras.Loss | None:
+    """All the losses that `compile` was given, with their weights, as one."""
+    return model._compile_loss
 
-    @functools.wraps(usual)
-    def method(*arguments: Any, **options: Any) -> Any:
-        return extension(usual, *arguments, **options)
 
-    setattr(keras.Model, extension.__name__, method)
+def compiled_metrics(model: keras.Model) -> keras.Metric | None:
+    """All the metrics that `compile` was given, as one."""
+    return model._compile_metrics
+
+
+@contextlib.contextmanager
+def replaced(owner: object, **attributes: Any) -> Iterator[None]:
+    """Gives an object other attributes for a while, which Keras's tracking does not notice."""
+    own = vars(owner)
+    before = {name: own[name] for name in attributes if name in own}
+    own.update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            del own[name]
+        own.update(before)
+
+
+def compute_loss_with(
+    model: keras.Model, loss: Callable[..., Any] | None, arguments: Sequence[Any], training: bool
+) -> tf.Tensor:
+    """Calls the `compute_loss` of the model's class, with `loss` as the compiled one if given."""
+
+    def penalty(value: tf.Tensor) -> tf.Tensor:
+        # Keras cannot add up penalties of several types.
+        return type(model)._aggregate_additional_loss(model, tf.cast(value, tf.float32))
+
+    changes: dict[str, Any] = {"_aggregate_additional_loss": penalty}
+    if loss is not None:
+        changes["_compile_loss"] = functools.partial(loss)
+        vars(changes["_compile_loss"])["metrics"] = []
+    options = {"training": training} if model._compute_loss_has_training_arg else {}
+    with replaced(model, **changes):
+        return type(model).compute_loss(model, *arguments, **options)
+
+
+def fresh_optimizer(
+    optimizer: keras.Optimizer, twins: Sequence[tuple[Any, Any]], **changes: Any
+) -> keras.Optimizer:
+    """An unbuilt copy. `twins` pairs each variable that it may know with one that the copy will."""
+    rate = optimizer._learning_rate
+    with replaced(optimizer, _learning_rate=None):  # not every schedule has a config
+        config = optimizer.get_config()
+    config["learning_rate"] = float(rate.numpy()) if isinstance(rate, keras.Variable) else rate
+    copy = type(optimizer).from_config(config | changes)
+    spared = getattr(optimizer, "_exclude_from_weight_decay", ())
+    names = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)
+    variables = [new for old, new in twins if optimizer._var_key(old) in spared]
+    copy.exclude_from_weight_decay(variables, names and [names.pattern])
+    return copy
+
+
+def rate_variable(optimizer: keras.Optimizer) -> keras.Variable | None:
+    """The learning rate, unless a schedule or a function gives it."""
+    rate = optimizer._learning_rate
+    return rate if isinstance(rate, keras.Variable) else None
+
+
+def direction_of(metric: keras.Metric) -> str | None:
+    """What `improves` has marked, as Keras marks its own."""
+    return getattr(metric, "_direction", None)
+
+
+class NoticesItsModel:
+    """A loss whose `given_to` is called when a model takes it, as `compile` makes it do.
+
+    Keras offers a loss no such hook. But it tests the type of whatever is assigned to a model, and
+    `isinstance` then reads `__class__`, a few calls below the model's `__setattr__`.
+    """
+
+    def given_to(self, model: keras.Model) -> None:
+        raise NotImplementedError
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        frame = inspect.currentframe()
+        for _ in range(_CALLS_BELOW_SETATTR):
+            frame = frame and frame.f_back
+            if frame and frame.f_code.co_name == "__setattr__":
+                model, name = map(frame.f_locals.get, ("self", "name"))
+                if name == "loss" and isinstance(model, keras.Model):
+                    self.given_to(model)
+                    break
+        return type(self)
 
 
 class MaskedModel(keras.Model):

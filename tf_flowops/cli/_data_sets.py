@@ -10,7 +10,17 @@ import typer
 from tf_flowops._core.arguments import choice
 from tf_flowops.data import Pair, layouts
 
-Labelled = Literal["chairs", "things", "sintel", "kitti", "middlebury", "list"]
+Labelled = Literal[
+    "chairs",
+    "things",
+    "sintel",
+    "kitti",
+    "middlebury",
+    "kitti-stereo",
+    "middlebury-stereo",
+    "eth3d",
+    "list",
+]
 Split = Annotated[str | None, typer.Option(help="Such as training or validation.")]
 Render = Annotated[str | None, typer.Option(help="clean or final, for sintel and things.")]
 
@@ -20,6 +30,9 @@ _LAYOUTS: dict[str, Callable[..., list[Pair]]] = {
     "sintel": layouts.sintel,
     "kitti": layouts.kitti,
     "middlebury": layouts.middlebury,
+    "kitti-stereo": layouts.kitti_stereo,
+    "middlebury-stereo": layouts.middlebury_stereo,
+    "eth3d": layouts.eth3d,
     "list": layouts.file_list,
     "frames": layouts.frames,
 }

@@ -66,13 +66,14 @@ def evaluate(
         print(f"Wrote {submission}: {summary}")
         return
 
-    relative_limit = 0.0 if data_set == "kitti" and _is_kitti_2012(pairs[0]) else 0.05
+    relative_limit = 0.0 if data_set.startswith("kitti") and _is_kitti_2012(pairs[0]) else 0.05
+    score = _scores.score_stereo if pairs[0].stereo else _scores.score
     by_region: dict[str, list[_scores.Scores]] = collections.defaultdict(list)
     by_pair = []
     for pair, ((_, true, valid), flow) in zip(pairs, flows, strict=True):
         for region, mask in {"all": valid, **pair.regions(valid)}.items():
             if mask.any():
-                by_region[region].append(_scores.score(true, flow, mask, relative_limit))
+                by_region[region].append(score(true, flow, mask, relative_limit))
         if valid.any():
             by_pair.append((str(pair.first), by_region["all"][-1]))
     if not by_pair:

@@ -2,31 +2,26 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import keras
-import tensorflow as tf
 import typer
 
 from tf_flowops import data, models, training, tune_xla
-from tf_flowops.cli import _data_sets, _options
+from tf_flowops.cli import _data_sets, _options, _sources
 from tf_flowops.cli._user_code import user_network
-from tf_flowops.data.layouts import CHAIRS_SPLIT_FILE
 from tf_flowops.models import PRESETS
 from tf_flowops.training import Recipe
 
 _DEFAULT_NETWORK = "default"
-DataSet = Literal["generated", _data_sets.Labelled, "frames", "video"]
-
 _OWN = "the network's own"
-_HELD_OUT_OF_A_VIDEO = range(2, 320, 20)
 
 
 def train(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The run's folder. A run in it is resumed.")
     ],
-    data_set: Annotated[DataSet, typer.Argument()] = "generated",
+    data_set: Annotated[_sources.DataSet, typer.Argument()] = "generated",
     path: Annotated[
         Path | None, typer.Argument(help="Its folder or file. For generated, your photographs.")
     ] = None,
@@ -65,6 +60,13 @@ def train(
     warmup: Annotated[float, typer.Option(help="The share of steps before it.")] = Recipe.warmup,
     weight_decay: Annotated[float | None, typer.Option(show_default=_OWN)] = None,
     clip_norm: float = Recipe.clip_norm,
+    ema: Annotated[
+        float | None,
+        typer.Option(help="Validate and save a moving average with this momentum, such as 0.999."),
+    ] = None,
+    accumulate: Annotated[
+        int, typer.Option(help="Update the weights once in this many steps.")
+    ] = Recipe.accumulate,
     unsupervised: Annotated[
         bool, typer.Option("--unsupervised", help="Ignore labels, as for frames and video.")
     ] = False,
@@ -82,6 +84,16 @@ def train(
     xla: Annotated[bool | None, typer.Option(show_default="on a GPU")] = None,
     split: _data_sets.Split = None,
     render: _data_sets.Render = None,
+    mix: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar=_sources.MIX_FORM,
+            help="Take this share of the pairs from another data set. Repeat it for more.",
+        ),
+    ] = None,
+    stereo: Annotated[
+        bool, typer.Option("--stereo", help="Augment a list's pairs as rectified stereo views.")
+    ] = False,
     motion: Annotated[float, typer.Option(help="Scales generated motion.")] = 1.0,
     effects: Annotated[float, typer.Option(help="Scales generated blur, light and noise.")] = 1.0,
     validation: Annotated[
@@ -98,8 +110,13 @@ def train(
     """Trains a model, on generated pairs unless a data set is named."""
     if model and init:
         raise ValueError("--init brings its own network: leave out --model")
-    if path is None and data_set != "generated":
-        raise ValueError(f"{data_set} needs a path: tf-flowops train {data_set} PATH")
+    parts = _sources.with_mixed(_sources.Part(data_set, path, split, render), mix or ())
+    has_labels = {part.has_labels for part in parts}
+    if len(has_labels) > 1 and not unsupervised:
+        raise ValueError(
+            "frames and video have no labels, so a mix with them needs --unsupervised, which "
+            "ignores those of the other data sets"
+        )
     if steps is not None and length_minutes is not None:
         raise ValueError("--steps and --length-minutes both give the run's length: leave one out")
     recipe = Recipe(
@@ -112,7 +129,7 @@ def train(
         weight_decay=weight_decay,
         clip_norm=clip_norm,
         iterations=iterations,
-        unsupervised=unsupervised or data_set in ("frames", "video"),
+        unsupervised=unsupervised or has_labels == {False},
         freeze_batch_norm=init is not None,
         precision=precision,
         xla=xla,
@@ -122,46 +139,36 @@ def train(
         length_minutes=length_minutes,
         fine_tune=init is not None,
         generated_weight=generated_weight,
+        augmentation={"stereo": True} if stereo else {},
+        ema=ema,
+        accumulate=accumulate,
     )
     strategy = training.default_strategy()
     tune_xla()
     keras.utils.set_random_seed(seed)
     with ThreadPoolExecutor() as pool:  # each of the two takes seconds
-        if data_set == "generated":
-            textures = pool.submit(data.default_textures, path or True)
+        generated = (part for part in parts if part.name == "generated")
+        textures = {
+            part: pool.submit(data.default_textures, part.path or True) for part in generated
+        }
         network, recipe = _network(model, init, output, recipe)
     recipe = recipe.for_model(network)
-    assert recipe.size
 
-    source: Any
-    own: Any
-    held_out: Any = validation and _data_sets.find_pairs(*validation)
-    if path is None or data_set == "generated":
-        source, own = data.default_generators(
-            recipe.size,
-            textures.result(),
-            began_on=training.generator_of(output),
-            motion=motion,
-            effects=effects,
+    def generators(part: _sources.Part) -> tuple[data.Generator, data.Generator]:
+        assert recipe.size
+        began_on, tiles = training.generator_of(output), textures[part].result()
+        return data.default_generators(
+            recipe.size, tiles, began_on=began_on, motion=motion, effects=effects
         )
-        held_out = held_out or own
-    elif data_set == "video":
-        source, own = _video(path, seed, 0 if held_out else validation_pairs)
-        held_out = held_out or own
-    elif data_set == "chairs" and split is None and (path / CHAIRS_SPLIT_FILE).exists():
-        source = data.layouts.flying_chairs(path, "training")
-        held_out = held_out or data.layouts.flying_chairs(path, "validation")[:validation_pairs]
-    else:
-        source = _data_sets.find_pairs(data_set, path, split=split, render=render)
-        if not held_out:
-            source, held_out = training.hold_out(source, validation_pairs)
 
+    given = _data_sets.find_pairs(*validation) if validation else None
+    source, held_out = _sources.opened(parts, generators, seed, 0 if given else validation_pairs)
     reached = training.train(
         network,
         source,
         output,
         recipe,
-        validation=None if held_out == [] else held_out,
+        validation=given or held_out,
         minutes=minutes,
         strategy=strategy,
         tensorboard=tensorboard,
@@ -173,7 +180,9 @@ def _network(
     name: str | None, init: str | None, folder: Path, recipe: Recipe
 ) -> tuple[keras.Model, Recipe]:
     if init:
-        return models.load(init), recipe
+        # A preset's name may have stood for other weights when the run began.
+        own, _ = training.resumed(folder, recipe, init) if init in PRESETS else (None, None)
+        return models.load(init) if own is None else own, recipe
     if name is None:
         own, recipe = training.resumed(folder, recipe)
         return PRESETS[_DEFAULT_NETWORK].network() if own is None else own, recipe
@@ -185,13 +194,3 @@ def _network(
             "A saved model goes after --init"
         )
     return PRESETS[name].network(), recipe
-
-
-def _video(path: Path, seed: int, most: int) -> tuple[tf.data.Dataset, tf.data.Dataset | None]:
-    """The pairs to train on, and those to validate on, which share no frame with them."""
-    held = _HELD_OUT_OF_A_VIDEO[:most]
-    if not held or sum(1 for _ in data.video(path).take(held[0] + 1)) <= held[0]:
-        return data.video(path, shuffle=True, seed=seed), None
-    touched = {number + offset for number in held for offset in (-1, 0, 1)}
-    rest = data.video(path, shuffle=True, seed=seed, keep=lambda number: number not in touched)
-    return rest, data.video(path, keep=held.__contains__).take(len(held))

@@ -13,13 +13,16 @@ from tf_flowops.data._generator import Generator
 from tf_flowops.data._mix import mix
 from tf_flowops.data._pairs import Pair
 from tf_flowops.data._readers import (
+    eth3d,
     file_list,
     flying_chairs,
     flying_things,
     frames,
     from_pairs,
     kitti,
+    kitti_stereo,
     middlebury,
+    middlebury_stereo,
     sintel,
     video,
 )
@@ -29,6 +32,7 @@ from tf_flowops.data._readers import (
 from tf_flowops.data._default import default_generators as default_generators
 from tf_flowops.data._default import default_textures as default_textures
 from tf_flowops.data._folders import clips as clips
+from tf_flowops.data._stream import Stream as Stream
 
 __all__ = [
     "Augmentation",
@@ -40,6 +44,7 @@ __all__ = [
     "Scenes",
     "Worlds",
     "augment",
+    "eth3d",
     "file_list",
     "flying_chairs",
     "flying_things",
@@ -47,8 +52,10 @@ __all__ = [
     "from_pairs",
     "generated",
     "kitti",
+    "kitti_stereo",
     "layouts",
     "middlebury",
+    "middlebury_stereo",
     "mix",
     "sintel",
     "texture_bank",

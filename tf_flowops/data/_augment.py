@@ -19,6 +19,8 @@ from tf_flowops._core.fields import (
     size_of,
 )
 from tf_flowops.data._random import Draws, as_seed
+from tf_flowops.data._readers import origins
+from tf_flowops.data._stream import Stream
 from tf_flowops.functional import sample
 
 
@@ -37,6 +39,8 @@ class Augmentation:
         colour: the greatest change of brightness, contrast, saturation and tint, as a share.
         asymmetric: the probability that the frames' colours change differently.
         erase: the probability of blanking up to two boxes of the second frame, as occlusions.
+        stereo: the frames are a rectified left and right view. Their rows stay aligned and the
+            disparity keeps its sign, so there is no rotation, horizontal flip or `relative`.
 
     Unlabelled pairs skip `asymmetric` and `erase`, since their loss compares the frames.
     """
@@ -51,6 +55,7 @@ class Augmentation:
     colour: float = 0.4
     asymmetric: float = 0.2
     erase: float = 0.5
+    stereo: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.size, int) or len(self.size) != 2 or min(self.size) < 1:
@@ -88,9 +93,10 @@ class Augmentation:
         half_crop = (as_xy(self.size) - 1) / 2
         half_frame = (as_xy(size_of(frame)) - 1) / 2
         stretch = draws.log_uniform(1 / self.stretch, self.stretch) ** [0.5, -0.5]
-        mirror = 1 - 2 * draws.chance(tf.constant(self.flip[::-1], tf.float32), [2])[0]
+        flip = (self.flip[0], 0.0) if self.stereo else self.flip
+        mirror = 1 - 2 * draws.chance(tf.constant(flip[::-1], tf.float32), [2])[0]
         step = mirror * stretch / draws.log_uniform(*self.zoom)
-        angle = draws.uniform(-1.0, 1.0)[0] * math.radians(self.rotation)
+        angle = draws.uniform(-1.0, 1.0)[0] * math.radians(0 if self.stereo else self.rotation)
         corners = _rotate(step * half_crop * [[1, 1], [1, -1]], angle)
         reach = tf.reduce_max(tf.abs(corners), axis=0)
         fit = tf.reduce_min(tf.where(reach > half_frame, half_frame / reach, 1.0))
@@ -98,6 +104,8 @@ class Augmentation:
         # A whole offset keeps a plain crop free of interpolation.
         shift = tf.minimum(tf.floor(draws.uniform(0.0, slack + 1, [2])[0]), slack)
         first = _View(self.size, fit * reach + shift, fit * step, angle)
+        if self.stereo:
+            return first, first
         change = draws.uniform(-self.relative, self.relative, [4])[0]
         second = _View(
             self.size,
@@ -129,8 +137,12 @@ class Augmentation:
 def augment(
     dataset: tf.data.Dataset, size: tuple[int, int], *, seed: int | None = None, **options: Any
 ) -> tf.data.Dataset:
-    """Applies `Augmentation(size, **options)` to an unbatched data set, anew on every pass."""
-    augmentation = Augmentation(size, **options)
+    """Applies `Augmentation(size, **options)` to an unbatched data set, anew on every pass.
+
+    `stereo` defaults to True for a data set that comes straight from stereo readers.
+    """
+    is_stereo = dataset in origins and Stream(dataset).is_stereo
+    augmentation = Augmentation(size, **{"stereo": is_stereo, **options})
     seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True)
     apply = tf.autograph.experimental.do_not_convert(augmentation.__call__)
     return tf.data.Dataset.zip(dataset, seeds).map(apply, num_parallel_calls=tf.data.AUTOTUNE)
@@ -177,8 +189,9 @@ def _flow_between(
     nearest = sample(weights[None], tf.round(sources)[None])[0]
     known, weights = nearest > 0, tf.sign(weights)
     flow, share = tf.split(first.crop(tf.concat([flow, weights], axis=-1))[0], [2, 1], axis=-1)
-    targets = sources - second.centre + tf.math.divide_no_nan(flow, share)
-    flow = _rotate(targets, -second.angle) / second.step - first.offsets()
+    flow = _rotate(tf.math.divide_no_nan(flow, share), -second.angle) / second.step
+    if second is not first:  # which would only add rounding to a flow of exactly 0
+        flow += _rotate(sources - second.centre, -second.angle) / second.step - first.offsets()
     return tf.where(known, flow, 0.0), tf.cast(nearest[..., 0], valid.dtype)
 
 

@@ -11,15 +11,22 @@ import tensorflow as tf
 from tf_flowops._core.arguments import TensorLike, integer
 from tf_flowops.data._generator import Generator
 from tf_flowops.data._random import ALGORITHM
+from tf_flowops.data._readers import origins
+from tf_flowops.data._stream import Mixture, Stream, by_largest_remainders
 
 
 def mix(sources: Sequence[Any], weights: Sequence[float] | None = None) -> Any:
-    """Several generators as one, in which each has its share of the examples.
+    """Several sources as one, in which each has its share of the examples.
+
+    Generators alone give a generator. Any other mix is an endless data set of single examples,
+    which has labels if all its sources do. A run on it resumes as its sources would.
 
     Args:
-        sources: generators of one size.
-        weights: their shares, in any unit. The default is equal shares.
+        sources: generators, readers, lists of `Pair` and data sets of single examples.
+        weights: their shares, in any unit and whatever their lengths. The default is equal shares.
     """
+    if isinstance(sources, Generator | tf.data.Dataset):
+        raise ValueError("mix takes a list of sources, as in mix([first, second], [3, 1])")
     sources = list(sources)
     weights = [1.0] * len(sources) if weights is None else list(weights)
     if not sources or len(weights) != len(sources):
@@ -31,9 +38,12 @@ def mix(sources: Sequence[Any], weights: Sequence[float] | None = None) -> Any:
         raise ValueError(f"weights must be at least 0, and not all 0, got {weights}")
     parts = [source for source, weight in zip(sources, weights, strict=True) if weight]
     shares = [float(weight / sum(weights)) for weight in weights if weight]
-    if not all(isinstance(part, Generator) for part in parts):
-        raise ValueError("mix takes generators, such as data.Scenes")
-    return MixedGenerator(parts, shares)
+    if all(isinstance(part, Generator) for part in parts):
+        return MixedGenerator(parts, shares)
+    mixture = Mixture(parts, shares)
+    dataset = Stream(mixture).dataset(tf.data.Dataset.counter())
+    origins[dataset] = mixture
+    return dataset
 
 
 class Joined(NamedTuple):
@@ -76,7 +86,7 @@ class MixedGenerator(Generator):
     def _draw(self, seed: tf.Tensor, batch_size: int) -> Joined:  # type: ignore[override]
         *seeds, choice_seed = tf.unstack(tf.random.split(seed, len(self.parts) + 1, ALGORITHM))
         due = np.multiply(self.shares, batch_size)
-        counts = _by_largest_remainders(due)
+        counts = by_largest_remainders(due)
         holds_all = counts.all()
         counts = counts if holds_all else np.ceil(due).astype(int)
         examples = [
@@ -88,12 +98,6 @@ class MixedGenerator(Generator):
             return Joined(batch)
         rows = _drawn_rows(due, counts, choice_seed)
         return Joined(tf.nest.map_structure(lambda each: tf.gather(each, rows), batch))
-
-
-def _by_largest_remainders(due: np.ndarray) -> np.ndarray:
-    counts = np.floor(due).astype(int)
-    counts[np.argsort(counts - due, kind="stable")[: round(due.sum()) - counts.sum()]] += 1
-    return counts
 
 
 def _drawn_rows(due: np.ndarray, counts: np.ndarray, seed: tf.Tensor) -> tf.Tensor:

@@ -4,6 +4,7 @@ import collections
 import functools
 import inspect
 import itertools
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from tf_flowops._core.specs import LABELLED_SPEC, UNLABELLED_SPEC
 from tf_flowops.data import layouts
 from tf_flowops.data._pairs import Pair
 from tf_flowops.io.internal import read_video_pixels, to_rgb
+
+origins: weakref.WeakKeyDictionary[tf.data.Dataset, Any] = weakref.WeakKeyDictionary()
+"""The pairs or the mixture behind a data set, through which a run can start at any example."""
 
 
 def from_pairs(
@@ -37,11 +41,11 @@ def from_pairs(
         labels: False leaves the flow out, for unsupervised training.
     """
     index, count = check_shard(shard)
-    chosen = [_as_pair(pair) for pair in pairs]
+    chosen = [as_pair(pair) for pair in pairs]
     if len(chosen) < count:
         raise ValueError(f"got {len(chosen)} pairs, but {count} shard(s) need at least one each")
     if not labels:
-        chosen = [Pair(pair.first, pair.second) for pair in chosen]
+        chosen = [pair.unlabelled() for pair in chosen]
     unlabelled = [pair for pair in chosen if pair.flow is None]
     if 0 < len(unlabelled) < len(chosen):
         raise ValueError(f"{unlabelled[0].first} has no flow file, but other pairs have one")
@@ -54,7 +58,9 @@ def from_pairs(
     def read(number: tf.Tensor) -> Any:
         return read_in_graph(lambda n: chosen[n].read(), number, specs)
 
-    return numbers.map(read, num_parallel_calls=tf.data.AUTOTUNE)
+    dataset = numbers.map(read, num_parallel_calls=tf.data.AUTOTUNE)
+    origins[dataset] = chosen[index::count]
+    return dataset
 
 
 def check_shard(shard: tuple[int, int]) -> tuple[int, int]:
@@ -64,7 +70,7 @@ def check_shard(shard: tuple[int, int]) -> tuple[int, int]:
     return shard
 
 
-def _as_pair(pair: Pair | Sequence[PathLike]) -> Pair:
+def as_pair(pair: Pair | Sequence[PathLike]) -> Pair:
     if isinstance(pair, Pair):
         return pair
     if isinstance(pair, str | Path) or len(pair) not in (2, 3):
@@ -86,6 +92,8 @@ def _reader(layout: Callable[..., list[Pair]]) -> Callable[..., tf.data.Dataset]
     return read
 
 
+eth3d = _reader(layouts.eth3d)
+"""`from_pairs(layouts.eth3d(...))`, with the arguments of both."""
 file_list = _reader(layouts.file_list)
 """`from_pairs(layouts.file_list(...))`, with the arguments of both."""
 flying_chairs = _reader(layouts.flying_chairs)
@@ -96,8 +104,12 @@ frames = _reader(layouts.frames)
 """`from_pairs(layouts.frames(...))`, with the arguments of both."""
 kitti = _reader(layouts.kitti)
 """`from_pairs(layouts.kitti(...))`, with the arguments of both."""
+kitti_stereo = _reader(layouts.kitti_stereo)
+"""`from_pairs(layouts.kitti_stereo(...))`, with the arguments of both."""
 middlebury = _reader(layouts.middlebury)
 """`from_pairs(layouts.middlebury(...))`, with the arguments of both."""
+middlebury_stereo = _reader(layouts.middlebury_stereo)
+"""`from_pairs(layouts.middlebury_stereo(...))`, with the arguments of both."""
 sintel = _reader(layouts.sintel)
 """`from_pairs(layouts.sintel(...))`, with the arguments of both."""
 

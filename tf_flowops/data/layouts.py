@@ -14,9 +14,25 @@ from tf_flowops.data._folders import check_folder, clips
 from tf_flowops.data._lists import read_chairs_split, read_pair_list
 from tf_flowops.data._pairs import Pair
 
-__all__ = ["file_list", "flying_chairs", "flying_things", "frames", "kitti", "middlebury", "sintel"]
+__all__ = [
+    "eth3d",
+    "file_list",
+    "flying_chairs",
+    "flying_things",
+    "frames",
+    "kitti",
+    "kitti_stereo",
+    "middlebury",
+    "middlebury_stereo",
+    "sintel",
+]
 
 CHAIRS_SPLIT_FILE = "FlyingChairs_train_val.txt"
+# By the folder of left views: those of the right views, all disparities, and the unoccluded ones.
+_KITTI_STEREO = {
+    "image_2": ("image_3", "disp_occ_0", "disp_noc_0"),
+    "colored_0": ("colored_1", "disp_occ", "disp_noc"),
+}
 
 
 def flying_chairs(root: PathLike, split: str = "all") -> list[Pair]:
@@ -140,6 +156,55 @@ def middlebury(root: PathLike, split: str = "training") -> list[Pair]:
     return _complete(pairs)
 
 
+def kitti_stereo(root: PathLike, split: str = "training") -> list[Pair]:
+    """KITTI 2015's or 2012's left and right views. The "test" split has no disparity."""
+    choice("split", split, ("training", "test"))
+    part = "training" if split == "training" else "testing"
+    pairs = []
+    for left in _find(root, "KITTI", f"{part}/image_2/*_10.png", f"{part}/colored_0/*_10.png"):
+        right, occ, noc = (
+            Path(root, part, kind, left.name) for kind in _KITTI_STEREO[left.parent.name]
+        )
+        pair = Pair(
+            left, right, occ, non_occluded_flow=noc if noc.parent.is_dir() else None, stereo=True
+        )
+        pairs.append(pair if split == "training" else pair.unlabelled())
+    return _complete(pairs)
+
+
+def middlebury_stereo(root: PathLike, split: str = "training") -> list[Pair]:
+    """Middlebury's stereo scenes, each a folder with `im0.png` and `im1.png`.
+
+    `root` holds such folders, as the 2014 and 2021 sets and `MiddEval3/trainingH` do. Or it is
+    `MiddEval3` with a single resolution. The "test" split has no disparity.
+    """
+    choice("split", split, ("training", "test"))
+    lefts = _find(
+        root, "Middlebury stereo", f"{split}[FHQ]/*/im0.png", "*/im0.png", "data/*/im0.png"
+    )
+    if len(folders := sorted({str(left.parents[1]) for left in lefts})) > 1:
+        raise ValueError(f"{root} has several resolutions: name one of {', '.join(folders)}")
+    return _complete([_stereo_scene(left.parent, left.parent, split) for left in lefts])
+
+
+def eth3d(root: PathLike, split: str = "training") -> list[Pair]:
+    """ETH3D's two-view scenes, from the folder that holds `two_view_training/`.
+
+    The labels are in `two_view_training_gt/`, or beside the views. `root` may also hold the scenes
+    themselves, as the archives unpack. The "test" split has no disparity.
+    """
+    choice("split", split, ("training", "test"))
+    lefts = _find(root, "ETH3D", f"two_view_{split}/*/im0.png", "*/im0.png")
+    apart = Path(root, "two_view_training_gt")
+    scenes = [left.parent for left in lefts]
+    return _complete(
+        [
+            _stereo_scene(each, apart / each.name if apart.is_dir() else each, split)
+            for each in scenes
+        ]
+    )
+
+
 def frames(folder: PathLike, *, step: int = 1) -> list[Pair]:
     """Each frame in `folder` with the one `step` later, in natural order: 2.png before 10.png.
 
@@ -170,6 +235,15 @@ def _find(root: PathLike, data_set: str, *patterns: str) -> list[Path]:
     raise FileNotFoundError(f"no {data_set} data in {root}: looked for {' and '.join(patterns)}")
 
 
+def _stereo_scene(views: Path, labels: Path, split: str) -> Pair:
+    # Beside disp0GT.pfm, a disp0.pfm may be somebody's estimate.
+    names = (labels / name for name in ("disp0GT.pfm", "disp0.pfm"))
+    truth = next(filter(Path.exists, names), labels / "disp0GT.pfm")
+    mask = next(labels.glob("mask0nocc.png"), None)
+    pair = Pair(views / "im0.png", views / "im1.png", truth, stereo=True, non_occluded=mask)
+    return pair if split == "training" else pair.unlabelled()
+
+
 def _renamed(path: Path, old: str, new: str) -> Path:
     return path.with_name(path.name.replace(old, new))
 
@@ -190,6 +264,6 @@ def _complete(pairs: list[Pair], if_empty: str = "") -> list[Pair]:
         raise FileNotFoundError(if_empty)
     for pair in pairs:
         for path in vars(pair).values():
-            if path is not None and not path.is_file():
+            if isinstance(path, Path) and not path.is_file():
                 raise FileNotFoundError(f"{path} is missing: it belongs to {pair.first}")
     return pairs

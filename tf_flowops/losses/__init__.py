@@ -6,7 +6,6 @@ ends with the final one. Each spans the whole frame, at any resolution, and is m
 pixels.
 """
 
-from tf_flowops.losses import _plain_models  # noqa: F401
 from tf_flowops.losses._base import FlowLoss
 from tf_flowops.losses._mixture import Mixture, mixture
 from tf_flowops.losses._prediction import Prediction
@@ -30,10 +29,10 @@ from tf_flowops.losses._terms import (
 from tf_flowops.losses._unsupervised import Unsupervised, unflow_terms
 
 # isort: split
-# For `models` and `training`.
-from tf_flowops.losses._base import final_flow as final_flow
-from tf_flowops.losses._base import penalties as penalties
-from tf_flowops.losses._judging import judge as judge
+# For the training step.
+from tf_flowops.losses._base import as_predictions as as_predictions
+from tf_flowops.losses._judging import final_for as final_for
+from tf_flowops.losses._judging import total as total
 
 __all__ = [
     "EndPoint",

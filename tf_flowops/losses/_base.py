@@ -1,30 +1,29 @@
 """What the loss objects share."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import keras
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike
-from tf_flowops._core.fields import as_flow, size_of
-from tf_flowops.geometry import resize_flow, resize_image, resize_sparse_flow
+from tf_flowops._core.fields import as_flow, axes_of, size_of
+from tf_flowops._core.keras_internals import NoticesItsModel
+from tf_flowops.geometry import resize_image, resize_sparse_flow
 
 
 def as_predictions(predictions: TensorLike) -> list[tf.Tensor]:
-    """A list of flows, from a list, from flows stacked as [T, N, H, W, 2], or from one flow."""
+    """A list of flows, from a list, a stack [T, N, H, W, 2], one flow, or a dict's "flow"."""
+    if isinstance(predictions, Mapping):
+        if "flow" not in predictions:
+            raise ValueError(f'the outputs {list(predictions)} have no "flow" for the loss to read')
+        return as_predictions(predictions["flow"])
     if not isinstance(predictions, list | tuple):
-        flow = as_flow(predictions, "predictions")
-        return tf.unstack(flow) if flow.shape.rank == 5 else [flow]
+        flow = as_flow(predictions, "predictions", volumes=True)
+        return tf.unstack(flow) if flow.shape.rank == 5 and axes_of(flow) == 2 else [flow]
     if not predictions:
         raise ValueError("predictions must hold at least one flow, got none")
-    return [as_flow(flow, "predictions") for flow in predictions]
-
-
-def final_flow(outputs: Any, frames: tf.Tensor) -> tf.Tensor:
-    """A model's flow, or the last of its list of flows, as float32 at the size of `frames`."""
-    flow = as_predictions(outputs)[-1]
-    same_size = flow.shape[1:3].is_fully_defined() and flow.shape[1:3] == frames.shape[1:3]
-    return flow if same_size else resize_flow(flow, size_of(frames))
+    return [as_flow(flow, "predictions", volumes=True) for flow in predictions]
 
 
 def at_level(true: tf.Tensor, weights: tf.Tensor, flow: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -37,21 +36,7 @@ def at_level(true: tf.Tensor, weights: tf.Tensor, flow: tf.Tensor) -> tuple[tf.T
     return level_true, tf.where(level_known, tf.math.divide_no_nan(total, share), 0.0)
 
 
-def require_labels(true: Any) -> None:
-    if true is None:
-        raise ValueError(
-            "the data has no flow: yield ((first, second), flow, valid), or compile with "
-            "losses.Unsupervised()"
-        )
-
-
-def penalties(model: keras.Model) -> tf.Tensor | float:
-    """This replica's part of what the layers' regularisers add."""
-    total = sum(tf.reduce_sum(tf.cast(penalty, tf.float32)) for penalty in model.losses)
-    return total / tf.distribute.get_strategy().num_replicas_in_sync
-
-
-class FlowLoss(keras.losses.Loss):
+class FlowLoss(NoticesItsModel, keras.losses.Loss):
     """The base of a loss that sees every prediction: write `call(true, predictions, valid)`.
 
     `call` returns a float32 scalar. Like Keras's own losses, the object divides that by the number
@@ -65,10 +50,13 @@ class FlowLoss(keras.losses.Loss):
     Attributes:
         reads_uncertainty: whether `predictions` is a list of `Prediction`, and not of flows.
         needs_labels: False for a loss that is called as `Unsupervised` is.
+        reads_frames: whether `call` has a fourth argument, `frames`, for the model's inputs. Such a
+            loss can ask a teacher, and on data without labels its `true` and `valid` are None.
     """
 
     reads_uncertainty: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
+    reads_frames: ClassVar[bool] = False
 
     def __init__(self, name: str | None = None, **options: Any) -> None:
         super().__init__(name=name, dtype="float32")
@@ -76,11 +64,19 @@ class FlowLoss(keras.losses.Loss):
             setattr(self, option, value)
         self._option_names = tuple(options)
 
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> tf.Tensor:
+    def __call__(
+        self, y_true: Any, y_pred: Any, sample_weight: Any = None, **frames: Any
+    ) -> tf.Tensor:
         # Keras's own reduction would divide by the number of all pixels, valid or not.
         replica = tf.distribute.get_replica_context()
         replicas = replica.num_replicas_in_sync if replica else 1
-        return self.call(y_true, y_pred, sample_weight) / replicas
+        return self.call(y_true, y_pred, sample_weight, **frames) / replicas
+
+    def given_to(self, model: keras.Model) -> None:
+        """Lets `model`, which has just been compiled with this loss, show it all its outputs."""
+        from tf_flowops.losses._plain_models import adapt  # which needs this class
+
+        adapt(model)
 
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._option_names}

@@ -7,11 +7,13 @@ import tensorflow as tf
 from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.fields import (
     as_xy,
+    axes_of,
     known_flow,
     labelled_difference,
     length,
     masked_mean,
     pixel_weights,
+    sides_of,
     size_of,
 )
 from tf_flowops._core.registry import register
@@ -42,15 +44,18 @@ def sequence(
     The mean is over both components of the valid pixels whose true flow is shorter than
     `max_flow`. A prediction of another size is first resized to the truth's.
     """
-    true, known = known_flow(true, valid, "true")
+    true, known = known_flow(true, valid, "true", volumes=True)
     if max_flow is not None:
         known &= length(true) < max_flow
-    weights = pixel_weights(known, valid)
+    weights, axes = pixel_weights(known, valid), axes_of(true)
     total = 0.0
     for flow in as_predictions(predictions):
-        if not (flow.shape[-3:].is_fully_defined() and flow.shape[-3:] == true.shape[-3:]):
-            flow = resize_flow(flow, size_of(true))
-        difference, _, _ = labelled_difference(true, flow, known)
+        if (
+            flow.shape[-1 - axes : -1] != true.shape[-1 - axes : -1]
+            or None in true.shape[-1 - axes :]
+        ):
+            flow = resize_flow(flow, sides_of(true, axes))
+        difference, _, _ = labelled_difference(true, flow, known, volumes=True)
         total = gamma * total + masked_mean(tf.reduce_mean(tf.abs(difference), axis=-1), weights)
     return total
 

@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 import keras
 import tensorflow as tf
 
-from tf_flowops import _contract, _native, losses, metrics
-from tf_flowops._core.fields import known_flow, pixel_weights, size_of
-from tf_flowops._core.keras_internals import MaskedModel, all_layers, mark_as_called
+from tf_flowops import _contract, _native, _step, losses, metrics
+from tf_flowops._core.keras_internals import MaskedModel, all_layers, compiled_loss, mark_as_called
 from tf_flowops._native.xla import suggest_tuning
 from tf_flowops.losses import FlowLoss
-from tf_flowops.models import _frozen_layers, _pruned_layers, _replicas
+from tf_flowops.models import _frozen_layers, _pruned_layers
 from tf_flowops.models._twins import twins
 
 FRAMES_SHAPE = [(None, None, None, 3)] * 2
@@ -77,13 +76,16 @@ class FlowModel(MaskedModel):
         """The flow of every level or iteration for `[first, second]`, ending with the final one.
 
         Each spans the whole frame, and is measured in its own pixels. A model that knows its
-        uncertainty takes `uncertainty=True`, and then returns a list of `losses.Prediction`.
+        uncertainty takes `uncertainty=True`, and then returns a list of `losses.Prediction`. One
+        with further outputs returns a dict that has the list under "flow", as its call then does.
         """
         raise NotImplementedError(f"{type(self).__name__} must define predictions")
 
     def call(self, inputs: Any, training: bool = False, **options: Any) -> Any:
         predictions = self.predictions(inputs, training=training, **options)
-        flow, uncertainty = _contract.final(predictions, size_of(tf.convert_to_tensor(inputs[0])))
+        if isinstance(predictions, Mapping):
+            return predictions
+        flow, uncertainty = _contract.final(predictions, _contract.sides(inputs))
         return (flow, uncertainty) if options.get("uncertainty") else flow
 
     def clone(self, **changes: Any) -> "FlowModel":
@@ -158,17 +160,21 @@ class FlowModel(MaskedModel):
         def is_built() -> bool:
             return all(layer.built for layer in all_layers(self)[1:])
 
-        def trial(frames: tf.Tensor, training: bool = True) -> None:
+        def trial(inputs: Any, training: bool = True) -> None:
             options = {"uncertainty": True} if _contract.offers(self).mixtures else {}
-            self.predictions([frames, frames], training=training, **options)
+            self.predictions(inputs, training=training, **options)
 
-        shape = [1, *(extent or _TRIAL_EXTENT for extent in input_shape[0][1:3]), 3]
+        def zeros(shape: Any) -> tf.Tensor:
+            extent = _TRIAL_EXTENT if len(shape) < 5 else _TRIAL_EXTENT // 8
+            return tf.zeros([1, *(side or extent for side in shape[1:-1]), shape[-1] or 3])
+
         with tf.init_scope():
             if not is_built():
-                trial(tf.zeros(shape), training=False)
+                trial(keras.tree.map_shape_structure(zeros, input_shape), training=False)
             # Layers that only training uses are traced, since a run would move batch norms.
             if not is_built():
-                tf.function(trial, autograph=False).get_concrete_function(tf.TensorSpec(shape))
+                inputs = keras.tree.map_shape_structure(zeros, input_shape)
+                tf.function(trial, autograph=False).get_concrete_function(inputs)
 
     def _finish_building(self, input_shape: Any) -> None:
         """A subclass's own `build` may leave layers without weights, which would then not load."""
@@ -180,10 +186,14 @@ class FlowModel(MaskedModel):
             _frozen_layers.restore(self, frozen)
 
     def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
-        return (*input_shape[0][:3], 2)
+        shapes = keras.tree.map_shape_structure(tf.TensorShape, input_shape)
+        *sides, _ = keras.tree.flatten(shapes)[0]
+        return (*sides, len(sides) - 1)
 
     def compute_output_spec(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        flow = keras.KerasTensor(self.compute_output_shape([inputs[0].shape]), "float32")
+        flow = keras.KerasTensor(
+            self.compute_output_shape(keras.tree.flatten(inputs)[0].shape), "float32"
+        )
         return (flow, keras.KerasTensor(flow.shape[:-1])) if kwargs.get("uncertainty") else flow
 
     def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
@@ -219,48 +229,35 @@ class FlowModel(MaskedModel):
         return super().make_train_function(force)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
-        with tf.GradientTape() as tape:
-            loss, results = self._judge(data, training=True)
-            loss = self.optimizer.scale_loss(loss)
-        weights = self.trainable_weights
-        gradients = _replicas.for_clipping(tape.gradient(loss, weights), self.optimizer)
-        self.optimizer.apply(gradients, weights)
-        return results
+        loss, (share, counts) = self._prepare(data)
+        scale = self.optimizer.scale_loss(tf.constant(1.0))
+        gradients, verdict = _step.learn(self, loss, data, share, scale)
+        self.optimizer.apply(_step.for_clipping(gradients, self.optimizer), self.trainable_weights)
+        return self._report(verdict, counts)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
-        return self._judge(data, training=False)[1]
+        loss, (share, counts) = self._prepare(data)
+        return self._report(_step.judge(self, loss, data, False, share), counts)
 
-    def _judge(self, data: Any, training: bool) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
-        """This replica's part of the loss, and the metrics, which it updates."""
-        frames, true, valid = keras.utils.unpack_x_y_sample_weight(data)
+    def _prepare(self, data: Any) -> tuple[Any, Any]:
+        """Builds the model. Returns its loss, and this replica's share of the labels."""
         if not self.built:
+            inputs = _step.unpack(data)[0]
             with tf.init_scope():
-                self.build([tuple(frame.shape) for frame in frames])
-        if true is not None:
-            true, known = known_flow(true, valid, "true")
-            valid = pixel_weights(known, valid)
-        pairs = tf.cast(tf.shape(frames[0])[0], tf.float32)
-        if true is not None and getattr(self.loss, "needs_labels", True):
-            labelled = tf.reduce_sum(tf.cast(valid, tf.float32))
-            on_average = _replicas.mean(labelled)
-            share = tf.math.divide_no_nan(labelled, on_average)
-            pairs *= tf.sign(on_average)  # a batch without labels has no loss to report
-        else:
-            share = 1.0
-        if true is None or isinstance(self.loss, FlowLoss):
-            flow, loss = losses.judge(self, self.loss, frames, true, valid, training)
-            loss = loss * share + losses.penalties(self)
-        else:
-            flow = self(frames, training=training)
-            loss = self.compute_loss(frames, true, flow, valid, training)
-        self._mean_loss().update_state(loss * _replicas.count(), sample_weight=pairs)
-        return loss, self.compute_metrics(frames, true, tf.stop_gradient(flow), valid)
+                self.build(keras.tree.map_structure(lambda each: tuple(each.shape), inputs))
+        loss = self.loss if isinstance(self.loss, FlowLoss) else compiled_loss(self)
+        return loss, _step.label_share(loss, data)
+
+    def _report(self, verdict: _step.Verdict, counts: tf.Tensor) -> dict[str, tf.Tensor]:
+        examples = tf.cast(tf.shape(keras.tree.flatten(verdict.inputs)[0])[0], tf.float32)
+        self._mean_loss().update_state(verdict.loss * _step.replicas(), examples * counts)
+        return self.compute_metrics(*verdict.for_metrics())
 
     def compute_metrics(
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
     ) -> dict[str, tf.Tensor]:
         if y is None:
-            return {"loss": self._mean_loss().result()}
+            return {each.name: each.result() for each in self.metrics if each.name == "loss"}
         return super().compute_metrics(x, y, y_pred, sample_weight)
 
     def get_metrics_result(self) -> dict[str, Any]:

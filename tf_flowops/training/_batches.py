@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -9,8 +10,6 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import data
-from tf_flowops._core.files import read_in_graph
-from tf_flowops._core.specs import LABELLED_SPEC, UNLABELLED_SPEC
 from tf_flowops._native import supports_jit
 from tf_flowops._native.xla import settle_trace_number
 from tf_flowops.training._recipe import Recipe
@@ -18,13 +17,13 @@ from tf_flowops.training._recipe import Recipe
 Source: TypeAlias = data.Generator | Sequence[data.Pair] | tf.data.Dataset
 
 
-def is_labelled(source: Source) -> bool:
-    if isinstance(source, Sequence):
-        return all(pair.flow is not None for pair in source)
-    return isinstance(source, data.Generator) or len(source.element_spec) > 1
-
-
 class Batches:
+    """
+    Attributes:
+        specs: those of one replica's batch.
+        size: the frames' (height, width), unless the examples pass through as they are.
+    """
+
     def __init__(self, source: Source, recipe: Recipe, strategy: tf.distribute.Strategy) -> None:
         self.source, self._recipe, self._strategy = source, recipe, strategy
         self.per_replica, rest = divmod(recipe.batch_size, strategy.num_replicas_in_sync)
@@ -33,29 +32,18 @@ class Batches:
                 f"a batch of {recipe.batch_size} cannot be shared evenly "
                 f"between {strategy.num_replicas_in_sync} devices"
             )
-        if isinstance(source, Sequence) and not source:
-            raise ValueError("there are no pairs to train on")
-        if not (is_labelled(source) or recipe.unsupervised):
-            raise ValueError("the data has no flow, so it needs unsupervised training")
-        self._specs: Any = UNLABELLED_SPEC if recipe.unsupervised else LABELLED_SPEC
-        if (
-            isinstance(source, tf.data.Dataset)
-            and len(self._specs) == len(source.element_spec) == 3
-        ):
-            kind = tf.float32 if source.element_spec[2].dtype.is_floating else tf.bool
-            self._specs = (*LABELLED_SPEC[:2], tf.TensorSpec([None, None], kind))
-        size: Any = source.size if isinstance(source, data.Generator) else recipe.size
-        self.size = size
-        self.specs = tf.nest.map_structure(
-            lambda spec: tf.TensorSpec([self.per_replica, *size, *spec.shape[2:]], spec.dtype),
-            self._specs,
-        )
-        self._unreadable: Exception | None = None
+        self.stream = data.Stream(source, recipe.seed)
         is_alone = strategy is tf.distribute.get_strategy()
         self._devices = () if is_alone else strategy.extended.worker_devices
+        self._parts = 1 if recipe.unsupervised else None  # of an example that are used
+        self.size: Any = source.size if isinstance(source, data.Generator) else recipe.size
         if isinstance(source, data.Generator):
-            example = self._traced().structured_outputs[0][: len(self._specs)]
-            self.specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), example)
+            batch = self._traced().structured_outputs[0][: self._parts]
+        else:
+            batch = self._shapes_of(self._dataset(0, tf.distribute.InputContext()))
+        self.specs = tf.nest.map_structure(
+            lambda each: tf.TensorSpec([self.per_replica, *each.shape[1:]], each.dtype), batch
+        )
 
     def starting_at(self, step: int) -> Iterator[Any]:
         if isinstance(self.source, data.Generator):
@@ -64,13 +52,32 @@ class Batches:
             datasets = functools.partial(self._dataset, step)
             draw = iter(self._strategy.distribute_datasets_from_function(datasets)).get_next
         while True:
-            try:
-                yield draw()
-            except tf.errors.OpError:
-                # tf.data would bury the reader's message in a traceback.
-                if self._unreadable:
-                    raise self._unreadable from None
-                raise
+            with self._naming_faults():
+                batch = draw()
+            yield batch
+
+    def _shapes_of(self, batches: tf.data.Dataset) -> Any:
+        """Their specs, or where those leave a size open, the first of them."""
+        if all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(batches.element_spec)):
+            return batches.element_spec
+        with self._naming_faults():
+            return iter(batches).get_next()
+
+    @contextlib.contextmanager
+    def _naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except tf.errors.OutOfRangeError:
+            raise ValueError("there are no examples in the data set") from None
+        except tf.errors.OpError as error:
+            if self.stream.unreadable:
+                raise self.stream.unreadable from None
+            if unequal := re.search(r"Cannot (batch|add) tensor.*\]", error.message):
+                raise ValueError(
+                    "with augmentation=None, the examples must have one shape: crop or pad them. "
+                    f"{unequal[0]}"
+                ) from None
+            raise
 
     def _traced(self) -> Any:
         return self._renderer.get_concrete_function(tf.TensorSpec([2], tf.int64), self._assets[0])
@@ -124,7 +131,7 @@ class Batches:
                 first = step * replica.num_replicas_in_sync + number
                 seeds[number] = tf.constant([self._recipe.seed, first], tf.int64)
             example, seeds[number] = self._render(number, seeds[number])
-            return example[: len(self._specs)]
+            return example[: self._parts]
 
         return lambda: self._strategy.experimental_distribute_values_from_function(draw)
 
@@ -135,31 +142,34 @@ class Batches:
         numbers = tf.data.Dataset.counter(step * part).map(
             lambda index: index // part * batch + worker * part + index % part
         )
-        if isinstance(self.source, tf.data.Dataset):
-            examples = self.source.repeat().shard(workers, worker)
-        else:
-            examples = numbers.map(self._reader(self.source), tf.data.AUTOTUNE)
-        augmentation = data.Augmentation(self.size, **self._recipe.augmentation)
+        labels = not self._recipe.unsupervised
+        examples = self.stream.dataset(numbers, labels, step * batch, (worker, workers))
+        if self._recipe.augmentation is not None:
+            examples = self._augmented(examples, numbers)
+        return examples.batch(self.per_replica, drop_remainder=True).prefetch(tf.data.AUTOTUNE)
+
+    def _augmented(self, examples: tf.data.Dataset, numbers: tf.data.Dataset) -> tf.data.Dataset:
+        if not _is_pair_with_flow(examples.element_spec):
+            shapes = tf.nest.map_structure(lambda spec: spec.shape, examples.element_spec)
+            raise ValueError(
+                "augmentation takes single examples of two RGB frames and their flow, but these "
+                f"have the shapes {shapes}: unbatch them, or pass Recipe(augmentation=None)"
+            )
+        options = {"stereo": self.stream.is_stereo, **(self._recipe.augmentation or {})}
+        augmentation = data.Augmentation(self.size, **options)
 
         def augment(example: tuple[Any, ...], number: tf.Tensor) -> tuple[Any, ...]:
-            return augmentation(example[: len(self._specs)], tf.stack([self._recipe.seed, number]))
+            return augmentation(example, tf.stack([self._recipe.seed, number]))
 
-        crops = tf.data.Dataset.zip(examples, numbers).map(augment, tf.data.AUTOTUNE)
-        return crops.batch(self.per_replica, drop_remainder=True).prefetch(tf.data.AUTOTUNE)
+        return tf.data.Dataset.zip(examples, numbers).map(augment, tf.data.AUTOTUNE)
 
-    def _reader(self, pairs: Any) -> Callable[[tf.Tensor], Any]:
-        @functools.lru_cache(2)
-        def order(epoch: int) -> np.ndarray:
-            return np.random.default_rng([self._recipe.seed, epoch]).permutation(len(pairs))
 
-        def read(number: int) -> tuple[Any, ...]:
-            epoch, index = divmod(int(number), len(pairs))
-            pair = pairs[order(epoch)[index]]
-            try:
-                unlabelled = self._recipe.unsupervised
-                return (data.Pair(pair.first, pair.second) if unlabelled else pair).read()
-            except (OSError, ValueError, ImportError) as error:
-                self._unreadable = error
-                raise
+def _is_pair_with_flow(example: Any) -> bool:
+    def is_field(spec: Any, *channels: int) -> bool:
+        shapes = ([None, None, each] for each in channels)
+        return isinstance(spec, tf.TensorSpec) and any(map(spec.shape.is_compatible_with, shapes))
 
-        return lambda number: read_in_graph(read, number, self._specs)
+    frames, *labels = example
+    is_pair = isinstance(frames, tuple) and len(frames) == 2
+    has_flow = all(is_field(flow, 2) for flow in labels[:1])
+    return is_pair and has_flow and all(is_field(frame, 1, 3) for frame in frames)

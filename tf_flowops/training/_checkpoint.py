@@ -21,7 +21,12 @@ class Checkpoint:
         identity: what the run is, as `_identity.describe` tells it.
         row: its row of the learning curve, without the validation.
         arrays: the values of the learner's variables.
-        model: the content of `last.keras`.
+        model: the content of `last.keras`, which has the average of the weights if there is one.
+        saved: the digest of that model's weights.
+        rate: the optimizer's own learning rate as it was given, before any callback changed it.
+        callbacks: what they have counted.
+        ends_epoch: the callbacks have yet to be told of this checkpoint.
+        stops: a callback has stopped the run here.
     """
 
     identity: dict[str, Any]
@@ -30,9 +35,16 @@ class Checkpoint:
     row: dict[str, float]
     arrays: dict[str, list[np.ndarray]]
     model: bytes
+    saved: str | None = None
+    rate: float | None = None
+    callbacks: list[Any] = dataclasses.field(default_factory=list)
+    ends_epoch: bool = False
+    stops: bool = False
 
     def to_bytes(self) -> bytes:
-        record = {name: getattr(self, name) for name in ("identity", "step", "seconds", "row")}
+        record = {
+            name: value for name, value in vars(self).items() if name not in ("arrays", "model")
+        }
         tensors = {
             f"{group}/{number}": np.asarray(array, order="C")
             for group, arrays in self.arrays.items()

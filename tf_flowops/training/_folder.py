@@ -3,6 +3,7 @@
 import csv
 import functools
 import io
+import itertools
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -70,9 +71,7 @@ class RunFolder:
         if not self._curve.exists():
             return []
         rows = list(csv.DictReader(self._curve.read_text("utf-8-sig").splitlines()))
-        if not all(
-            (row.get("step") or "").isdecimal() and set(row) <= set(COLUMNS) for row in rows
-        ):
+        if not all((row.get("step") or "").isdecimal() and None not in row for row in rows):
             raise ValueError(f"{self._curve} is no longer as the run wrote it: move it elsewhere")
         return rows
 
@@ -81,9 +80,11 @@ class RunFolder:
         if self._tensorboard:
             with tf.device("/CPU:0"):
                 self._summarise(row, *(np.asarray(batch[:2]) for batch in shown))
-        writer = csv.DictWriter(text := io.StringIO(), COLUMNS)
+        rows = [*self.rows(), {_as_text(name): f"{value:.9g}" for name, value in row.items()}]
+        columns = dict.fromkeys(itertools.chain(COLUMNS, *rows))
+        writer = csv.DictWriter(text := io.StringIO(), list(columns))
         writer.writeheader()
-        writer.writerows([*self.rows(), {name: f"{value:.9g}" for name, value in row.items()}])
+        writer.writerows(rows)
         self.write(self._curve, text.getvalue().encode())
 
     def _summarise(self, row: dict[str, float], *shown: np.ndarray) -> None:
@@ -98,3 +99,8 @@ class RunFolder:
     @functools.cached_property
     def _writer(self) -> tf.summary.SummaryWriter:
         return tf.summary.create_file_writer(str(self.path / "tensorboard"))
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would take some names of metrics for formulas."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name

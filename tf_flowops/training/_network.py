@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tf_flowops import models
-from tf_flowops._core.keras_internals import all_layers
+from tf_flowops import _step, models
+from tf_flowops._core.keras_internals import all_layers, replaced
 from tf_flowops.training._precision import policy
 from tf_flowops.training._recipe import Recipe
 
@@ -25,17 +25,23 @@ class Network:
     `live` itself, and has the run's settings only while it is traced.
     """
 
-    def __init__(self, model: keras.Model, recipe: Recipe, size: Any, replicas: int) -> None:
+    def __init__(self, model: keras.Model, recipe: Recipe, specs: Any, replicas: int) -> None:
+        """`specs` are those of one replica's batch."""
         if recipe.iterations is not None and not hasattr(model, "iterations"):
             raise ValueError(f"{type(model).__name__} has no iterations")
         self.model, self._recipe, self._policy = model, recipe, policy(recipe.precision)
+        if overrides(model, "train_step"):
+            raise ValueError(
+                f"{type(model).__name__} has its own train_step, which a run cannot use: move what "
+                "it adds into compute_loss, compute_metrics or the optimizer, or train with fit"
+            )
         if isinstance(model, models.BuiltModel):
             self.live = model.clone(dtype=self._policy)
         else:
             self.live = model
             if not all(layer.built for layer in all_layers(model)):
-                trial = tf.function(lambda x: model([x, x], training=True), autograph=False)
-                trial.get_concrete_function(tf.TensorSpec([1, *size, 3]))
+                with self.explaining(specs):
+                    tf.function(self._first_call, autograph=False).get_concrete_function(specs[:1])
             self.saved()  # a model that cannot be saved should fail now, and not after hours
         self._layers = all_layers(self.live)
         self._norms = [
@@ -53,6 +59,21 @@ class Network:
         counted = set(map(id, self.live.weights))
         # The states of random layers, such as Dropout.
         self.seeds = [each for each in self.live.variables if id(each) not in counted]
+
+    @contextlib.contextmanager
+    def explaining(self, specs: Any) -> Iterator[None]:
+        """Says what the examples are, if the model or the loss does not take them."""
+        try:
+            yield
+        except (ValueError, TypeError, LookupError) as error:
+            shapes = tf.nest.map_structure(lambda spec: spec.shape.as_list(), specs)
+            raise ValueError(
+                f"{type(self.model).__name__} and its loss cannot train on batches of the shapes "
+                f"{shapes}: {error}"
+            ) from error
+
+    def _first_call(self, batch: Any) -> None:
+        self.model(_step.unpack(batch)[0], training=True)
 
     @contextlib.contextmanager
     def scoring(self) -> Iterator[None]:
@@ -98,6 +119,12 @@ class Network:
             self.live.set_weights(own)
 
 
+def overrides(model: keras.Model, method: str) -> bool:
+    """Whether the user's class has its own version of one of Keras's methods."""
+    usual = [getattr(base, method) for base in (keras.Model, models.FlowModel)]
+    return getattr(type(model), method) not in usual
+
+
 def load_saved(content: bytes) -> keras.Model:
     with _scratch_file() as path:
         path.write_bytes(content)
@@ -111,7 +138,7 @@ def _scratch_file() -> Iterator[Path]:
 
 
 def _uncompiled(model: keras.Model) -> contextlib.AbstractContextManager[None]:
-    return _changed(model, compiled=False, optimizer=None) if model.compiled else _changed(model)
+    return replaced(model, compiled=False, optimizer=None)
 
 
 @contextlib.contextmanager

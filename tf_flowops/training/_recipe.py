@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_flowops import losses, models
 from tf_flowops._core.arguments import choice, integer, pair
-from tf_flowops._core.keras_internals import all_layers
+from tf_flowops._core.keras_internals import all_layers, compiled_loss, fresh_optimizer
 from tf_flowops._core.registry import register
 from tf_flowops.training._muon import Muon
 from tf_flowops.training._precision import POLICIES, policy
@@ -50,19 +50,24 @@ class Recipe:
 
     Where `size`, `optimizer`, `learning_rate` or `weight_decay` is None, the network's
     `default_recipe` decides, or else it is (320, 448), "adamw", 4e-4 and 1e-4. A Functional
-    model with inputs of a fixed size has that `size`.
+    model with inputs of a fixed size has that `size`. A compiled model brings its optimizer and
+    its loss, unless the recipe names others, and its metrics.
 
     Attributes:
         steps: the length of the whole run, resumed parts included.
         batch_size: pairs per step, over all devices.
         size: the (height, width) of crops. A generator has its own.
-        optimizer: "adamw", as in the papers, or "muon", which gets further in a short run.
+        optimizer: "adamw", as in the papers, or "muon", which gets further in a short run. Or any
+            Keras optimizer, of which the run makes a fresh copy. That keeps its own rate, decay
+            and clipping, unless `learning_rate`, `weight_decay` or another `clip_norm` is given.
         learning_rate, warmup: `OneCycle`'s peak, and the share of the steps that leads up to it.
         weight_decay, clip_norm: the optimizer's decay, and the limit on the norm of all gradients.
         iterations: the model's iterations in training. Saved models keep their own number.
         unsupervised: ignore any labels, and use UnFlow's loss with its occlusion check.
-        loss: in place of that loss, or of the model's default.
-        augmentation: options of `data.Augmentation`.
+        loss: in place of that loss, or of the model's default. Outputs and labels that are dicts
+            take a dict of losses, or one function of the two.
+        augmentation: options of `data.Augmentation`. None passes examples of any kind through as
+            they are.
         freeze_batch_norm: leave batch norms as they are, for fine-tuning.
         precision: "float32", "bfloat16" or "float16". None is bfloat16 on GPUs that have it.
         xla: whether to compile the step. None does so on a GPU.
@@ -76,20 +81,24 @@ class Recipe:
             `unsupervised`, the default rate is a twentieth, and `generated_weight` is 1.
         generated_weight: every step also learns from a batch of generated pairs, so that the model
             does not forget. This is the length of their gradient, over that of the data's own.
+        ema: the momentum, such as 0.999, of a moving average of the weights. The average is what
+            is validated and saved.
+        accumulate: update the weights once in this many steps, by their mean gradient.
+        metrics: further Keras metrics of the final flow, for `curve.csv`.
     """
 
     steps: int = 100_000
     batch_size: int = 8
     size: tuple[int, int] | None = None
-    optimizer: str | None = None
+    optimizer: str | keras.Optimizer | None = None
     learning_rate: float | None = None
     warmup: float = 0.05
     weight_decay: float | None = None
     clip_norm: float = 1.0
     iterations: int | None = None
     unsupervised: bool = False
-    loss: keras.Loss | None = None
-    augmentation: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    loss: Any = None
+    augmentation: Mapping[str, Any] | None = dataclasses.field(default_factory=dict)
     freeze_batch_norm: bool = False
     precision: str | None = None
     xla: bool | None = None
@@ -99,10 +108,19 @@ class Recipe:
     length_minutes: float | None = None
     fine_tune: bool = False
     generated_weight: float | None = None
+    ema: float | None = None
+    accumulate: int = 1
+    metrics: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
         self.schedule()
-        choice("optimizer", self._setting("optimizer"), list(_OPTIMIZERS))
+        if not isinstance(self.optimizer, keras.Optimizer):
+            choice("optimizer", self._setting("optimizer"), list(_OPTIMIZERS))
+        elif self.learning_rate is None and self.warmup != Recipe.warmup:
+            raise ValueError("warmup needs a learning_rate, since the optimizer has its own rate")
+        if self.ema is not None and not 0 < self.ema < 1:
+            raise ValueError(f"ema is a momentum between 0 and 1, such as 0.999, got {self.ema}")
+        integer("accumulate", self.accumulate, 1, 4096)
         pair("size", self._setting("size"), 8, 8192)
         integer("batch_size", self.batch_size, 1, 65536)
         integer("seed", self.seed, 0, 2**31 - 1)
@@ -131,14 +149,21 @@ class Recipe:
     def for_model(self, model: keras.Model) -> "Recipe":
         """This recipe, with the network's own defaults for what it leaves out."""
         defaults = _USUAL | dict(getattr(model, "default_recipe", {}))
-        if self.optimizer not in (None, defaults["optimizer"]):
+        if getattr(model, "optimizer", None) is not None:
+            optimizer = self._setting("optimizer", {"optimizer": model.optimizer})
+        else:
+            optimizer = self._setting("optimizer", defaults)
+        if optimizer != defaults["optimizer"]:
             # The network's rate and decay were chosen for its own optimizer.
-            defaults = _USUAL | {"size": defaults["size"]}
-        declared = model.inputs[0].shape[1:3] if isinstance(model, keras.Function) else [None]
+            defaults = _USUAL | {"size": defaults["size"], "optimizer": optimizer}
+        takes_crops = isinstance(model, keras.Function) and self.augmentation is not None
+        declared = model.inputs[0].shape[1:3] if takes_crops else [None]
         defaults |= {} if None in declared else {"size": tuple(declared)}
         defaults |= {"generated_weight": float(self.adapts)}
         if self.adapts:
             defaults["learning_rate"] *= _ADAPTING_RATE
+        if isinstance(optimizer, keras.Optimizer):
+            defaults |= {"learning_rate": None, "weight_decay": None}
         settings = {name: self._setting(name, defaults) for name in defaults}
         return dataclasses.replace(self, **settings)
 
@@ -147,23 +172,37 @@ class Recipe:
         steps = 10**6 if self.length_minutes else self.steps
         return OneCycle(self._setting("learning_rate"), steps, self.warmup)
 
-    def make_optimizer(self, learning_rate: Any) -> keras.Optimizer:
-        """The optimizer, with a number, a schedule or a function as its rate."""
-        return _OPTIMIZERS[self._setting("optimizer")](
-            learning_rate,
-            self._setting("weight_decay"),
-            epsilon=1e-8,
-            global_clipnorm=self.clip_norm,
-        )
+    def make_optimizer(
+        self, learning_rate: Any, twins: Sequence[tuple[Any, Any]] = ()
+    ) -> keras.Optimizer:
+        """A new optimizer, with a number, a schedule or a function as its rate.
 
-    def loss_for(self, model: keras.Model) -> keras.Loss:
-        """`loss`, or else UnFlow's without labels, or else the network's `default_loss`."""
+        For a copy of a model, `twins` pairs the weights, so that the same ones are spared decay.
+        """
+        options: dict[str, Any] = {"use_ema": True, "ema_momentum": self.ema} if self.ema else {}
+        options |= {"gradient_accumulation_steps": self.accumulate} if self.accumulate > 1 else {}
+        clipping = {"global_clipnorm": self.clip_norm, "clipnorm": None, "clipvalue": None}
+        if not isinstance(self.optimizer, keras.Optimizer):
+            kind, decay = _OPTIMIZERS[self._setting("optimizer")], self._setting("weight_decay")
+            return kind(learning_rate, decay, epsilon=1e-8, **clipping, **options)
+        options |= {} if self.learning_rate is None else {"learning_rate": learning_rate}
+        options |= {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
+        options |= {} if self.clip_norm == Recipe.clip_norm else clipping
+        # The run scales the loss itself where its precision needs that.
+        inner = getattr(self.optimizer, "inner_optimizer", self.optimizer)
+        return fresh_optimizer(inner, twins, **options)
+
+    def loss_for(self, model: keras.Model) -> Any:
+        """`loss`, or UnFlow's without labels, or the compiled loss, or else `default_loss`."""
         if self.loss is not None:
-            loss = keras.losses.get(self.loss)
-            return loss if isinstance(loss, keras.Loss) else _FunctionLoss(loss)
+            return keras.tree.map_structure(_as_loss, self.loss)
+        own = getattr(model, "loss", None)
         if self.unsupervised:
-            return losses.Unsupervised(occlusion="fb")
-        return getattr(type(model), "default_loss", losses.Sequence)()
+            needs_labels = getattr(own, "needs_labels", True)
+            return losses.Unsupervised(occlusion="fb") if needs_labels else own
+        if own is not None:
+            return own if isinstance(own, losses.FlowLoss) else compiled_loss(model)
+        return default_loss(model)
 
     def compiled(self, model: models.FlowModel) -> models.FlowModel:
         """A copy of `model` that is compiled in this way, with its optimizer built."""
@@ -178,11 +217,27 @@ class Recipe:
                 layer.trainable &= not self.freeze_batch_norm
                 layer.synchronized = tf.distribute.has_strategy()
         whole = self.for_model(model)
-        optimizer = whole.make_optimizer(whole.schedule())
-        loss = self.loss or self.loss_for(model)
-        copy.compile(optimizer, loss, jit_compile="auto" if self.xla is None else self.xla)
+        optimizer = whole.make_optimizer(
+            whole.schedule(), list(zip(model.weights, copy.weights, strict=True))
+        )
+        copy.compile(
+            optimizer,
+            self.loss or self.loss_for(model),
+            jit_compile="auto" if self.xla is None else self.xla,
+        )
         copy.optimizer.build(copy.trainable_weights)
         return copy
+
+
+def default_loss(model: keras.Model) -> Any:
+    return keras.tree.map_structure(
+        _as_loss, getattr(type(model), "default_loss", losses.Sequence)()
+    )
+
+
+def _as_loss(given: Any) -> keras.Loss:
+    loss = keras.losses.get(given)
+    return loss if isinstance(loss, keras.Loss) else _FunctionLoss(loss)
 
 
 class _FunctionLoss(keras.Loss):

@@ -1,7 +1,6 @@
-"""What follows from a checkpoint: the model files, the validation and the curve's row."""
+"""What follows from a checkpoint: the model files and the validation."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from tf_flowops.training._checkpoint import Checkpoint
@@ -9,49 +8,55 @@ from tf_flowops.training._folder import RunFolder
 from tf_flowops.training._network import Network
 from tf_flowops.training._validation import Validation
 
+_NAMES = {
+    "validation_epe": "end-point error",
+    "validation_warping_error": "warping error",
+    "validation_loss": "loss",
+}
+
 
 class Results:
-    """The row is written last, so a checkpoint that has one has everything."""
+    """The curve's row is written last, so a checkpoint that has one has everything."""
 
-    def __init__(
-        self,
-        folder: RunFolder,
-        network: Network,
-        validation: Validation | None,
-        uses_xla: Callable[[], bool],
-    ) -> None:
+    def __init__(self, folder: RunFolder, network: Network, validation: Validation | None) -> None:
         self._folder, self._network, self._validation = folder, network, validation
-        self._uses_xla = uses_xla
         self._best_error: float | None = None
         self.validates = validation is not None
         self.latest: dict[str, float] = {}
 
-    def complete(self, checkpoint: Checkpoint, batch: Any = None, validate: bool = True) -> None:
-        """Writes whatever is missing or stale. The network must hold the checkpoint's weights."""
+    def is_logged(self, step: int) -> bool:
+        return any(int(row["step"]) == step for row in self._folder.rows())
+
+    def write_models(
+        self, checkpoint: Checkpoint, validate: bool
+    ) -> tuple[dict[str, float], tuple[Any, ...]]:
+        """Writes those that are missing or stale. Returns any validation's scores and pictures.
+
+        The network must hold the weights of the checkpoint's model.
+        """
         folder = self._folder
         if not (folder.last.exists() and folder.last.read_bytes() == checkpoint.model):
             folder.write(folder.last, checkpoint.model)
-        is_logged = any(int(row["step"]) == checkpoint.step for row in folder.rows())
-        row, shown = checkpoint.row, () if batch is None else (batch[0][0], *batch[1:2])
-        if self._validation and validate and not (is_logged and folder.is_whole(folder.best)):
-            error, shown = self._validation.run(self._uses_xla())
-            if error < self._error_of_best(self._validation):
-                folder.write(folder.best, checkpoint.model)
-                self._best_error = error
-            self.latest = {self._validation.column: error}
-            row = row | self.latest
-        if not is_logged:
-            folder.log(row, shown)
+        is_done = self.is_logged(checkpoint.step) and folder.is_whole(folder.best)
+        if is_done or not (self._validation and validate):
+            return {}, ()
+        scores, shown = self._validation.run()
+        column, error = next(iter(scores.items()))
+        if error < self._error_of_best(self._validation):
+            folder.write(folder.best, checkpoint.model)
+            self._best_error = error
+        self.latest = {column: error}
+        return scores, shown
 
     def summary(self) -> str:
         """Whether fine-tuning has helped, for a run that scored its start."""
-        column = self._validation.column if self._validation else ""
+        column = next(iter(self.latest), "")
         scores = [(float(r[column]), r["step"]) for r in self._folder.rows() if r.get(column)]
         if len(scores) < 2 or scores[0][1] != "0":
             return ""
-        name = "end-point" if column.endswith("epe") else "warping"
+        name = _NAMES[column]
         best, step = min(scores, key=lambda score: score[0])
-        told = f"The held-out {name} error was {scores[0][0]:.3f} and is now {scores[-1][0]:.3f}. "
+        told = f"The held-out {name} was {scores[0][0]:.3f} and is now {scores[-1][0]:.3f}. "
         if step == "0":
             return (
                 f"{told}Training has not helped, so {self._folder.best} is the model it began with."
@@ -64,5 +69,5 @@ class Results:
             return math.inf
         if self._best_error is None:
             with self._network.with_weights_of(self._folder.best):
-                self._best_error = validation.run(self._uses_xla())[0]
+                self._best_error = next(iter(validation.run()[0].values()))
         return self._best_error
