@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
 from tests.training import tiny
 from tests.training.tiny import read_curve
 from tf_flowops import data, io, metrics, models, training
@@ -137,17 +137,18 @@ def test_a_bad_recipe_is_refused(settings):
 @pytest.mark.slow
 @pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="needs a GPU")
 @pytest.mark.parametrize(
-    ("name", "rate", "steps"),
-    [("pwc", 4e-4, 800), ("flownetc", 2e-4, 800), ("raft-convex", 2e-3, 800)],
+    ("name", "rate"),
+    [("default", 2e-3), ("pwcnet", 4e-4), ("flownetc", 2e-4), ("raft-small-convex", 2e-3)],
 )
-def test_each_model_fits_eight_generated_pairs_under_xla(name, rate, steps):
+def test_each_model_fits_eight_generated_pairs_under_xla(name, rate, tmp_path):
     tf.config.experimental.enable_tensor_float_32_execution(True)
     keras.utils.set_random_seed(0)
     textures = data.texture_bank(False, count=8, size=128)
     example = data.Scenes((128, 128), textures=textures, objects=3).render(0, 8).example()
+    pairs, model = tf.data.Dataset.from_tensor_slices(example), models.PRESETS[name].network()
+    recipe = training.Recipe(
+        800, learning_rate=rate, xla=True, augmentation=None, checkpoint_every=390
+    )
+    training.train(model, pairs, tmp_path, recipe, tensorboard=False, progress=False)
     true = example[1]
-    model = training.Recipe(steps, learning_rate=rate, xla=True).compiled(MAKERS[name]())
-    assert model.jit_compile
-    batches = tf.data.Dataset.from_tensors(example).repeat(20)
-    errors = model.fit(batches, epochs=steps // 20, verbose=0, shuffle=False).history["epe"]
-    assert errors[-1] < metrics.end_point_error(true, 0 * true) / 4
+    assert float(read_curve(tmp_path)[-1]["epe"]) < metrics.end_point_error(true, 0 * true) / 4
