@@ -46,6 +46,7 @@ nav:
   - Tasks:
       - two_images.md
       - video.md
+      - stereo.md
       - using_layers.md
       - train_a_model.md
       - own_network.md
@@ -73,6 +74,7 @@ nav:
       - model_card.md
       - estimating.md
       - training.md
+      - own_training.md
       - evaluating.md
       - pruning.md
   - Tools:

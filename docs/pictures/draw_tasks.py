@@ -122,6 +122,27 @@ def estimates() -> list[Row]:
     return rows
 
 
+def stereo() -> list[Row]:
+    """A disc floats before a slanted wall."""
+    y, x = np.indices((HEIGHT, WIDTH), np.float32)
+    wall, cat = skimage.data.coffee()[60:, 100:], skimage.data.chelsea()[10:, 20:]
+    slant, near = 0.03, 24
+
+    def view(right: int) -> np.ndarray:
+        behind = cv2.remap(wall, (x + 4 * right) / (1 - slant * right), y, cv2.INTER_CUBIC)
+        disc = cv2.remap(cat, x + near * right, y, cv2.INTER_CUBIC)
+        return np.where(np.hypot(x + near * right - 200, y - 130)[..., None] < 80, disc, behind)
+
+    io.write_image("left.png", view(0))
+    io.write_image("right.png", view(1))
+    run("estimate left.png right.png --disparity disparity.pfm")
+    true = np.where(np.hypot(x - 200, y - 130) < 80, near, 4 + slant * x)
+    maps = true, io.read_disparity("disparity.pfm")[0]
+    true, found = (np.dstack([each.clip(0, near) / near] * 3) for each in maps)
+    caption = f"its true disparity (white is {near} px)"
+    return [[("left.png", view(0) / 255), (caption, true), ("the estimate", found)]]
+
+
 def sheet(rows: list[Row]) -> Image.Image:
     picture = Image.new("RGB", (3 * WIDTH + 2 * GAP, len(rows) * (HEIGHT + CAPTION)), "white")
     font = ImageFont.load_default(16)
@@ -135,7 +156,8 @@ def sheet(rows: list[Row]) -> Image.Image:
 
 
 PICTURES = {
-    draw.__name__: draw for draw in (two_images, video, deployment, generated, measuring, estimates)
+    draw.__name__: draw
+    for draw in (two_images, video, deployment, generated, measuring, stereo, estimates)
 }
 
 if __name__ == "__main__":

@@ -209,3 +209,12 @@ def test_kittis_disparity_is_read_in_both_years(folders, capsys):
         cv2.imwrite(f"kitti/training/{folder}/000000_10.png", picture)
     scores = stereo_scores(capsys, "kitti-stereo", "kitti")
     assert (scores["occ"]["outliers"], scores["noc"]["epe"]) == pytest.approx((1 / 3, 0.125))
+
+
+def test_the_disparity_is_minus_the_horizontal_flow():
+    write_stereo("scene", "scene", np.ones((20, 24)))
+    views = ["scene/im0.png", "scene/im1.png", "-m", "model.keras"]
+    assert command("estimate", *views, "--disparity", "d.pfm") == 0
+    flow = models.estimate(models.load("model.keras"), *map(io.read_image, views[:2]))
+    np.testing.assert_allclose(io.read_pfm("d.pfm"), -flow[..., :1], atol=1e-5)
+    assert "must end in .pfm" in command("estimate", *views, "--disparity", "d.png")

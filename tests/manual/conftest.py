@@ -22,6 +22,8 @@ from tf_flowops.data._random import as_seed
 SINTEL = "MPI-Sintel/training"
 FRAMES = [
     ("a.png", "b.png"),
+    ("left.png", "right.png"),
+    ("kitti2015/training/image_3/000000_10.png", "kitti2015/training/image_3/000000_11.png"),
     ("frames/1.png", "frames/2.png"),
     ("my_clip/1.png", "my_clip/2.png"),
     ("my_photographs/1.jpg", "my_photographs/2.jpg"),
@@ -53,6 +55,8 @@ def workspace(tmp_path, monkeypatch):
         for frame in frames:
             video.write(frame)
         video.release()
+    Path("kitti2015/training/disp_occ_0").mkdir()
+    cv2.imwrite("kitti2015/training/disp_occ_0/000000_10.png", np.full((20, 24), 512, np.uint16))
     Path("pairs.txt").write_text("a.png b.png true.flo")
     Path("FlyingChairs/FlyingChairs_train_val.txt").write_text("1\n2\n")
 

@@ -21,6 +21,7 @@ WITH_TINY_NETWORKS = (
     "docs/deployment.md",
     "docs/model_card.md",
     "docs/own_network.md",
+    "docs/stereo.md",
     "docs/train_a_model.md",
     "docs/training.md",
 )

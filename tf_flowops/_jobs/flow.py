@@ -41,12 +41,17 @@ class _Kind(NamedTuple):
     write: Callable[[Path, np.ndarray], None]
 
 
-# By the fields of `models.PairFlow`.
+def _write_disparity(path: Path, flow: np.ndarray) -> None:
+    io.write_disparity(path, -np.asarray(flow)[..., 0])
+
+
+# By the fields of `models.PairFlow`, but for the disparity, which is written from `forward`.
 _KINDS = {
     "forward": _Kind("a flow file", io.FLOW_EXTENSIONS, ".{}", io.write_flow),
     "backward": _Kind("a flow file", io.FLOW_EXTENSIONS, "_backward.{}", io.write_flow),
     "occluded": _Kind("a mask", (".png",), "_occlusion.png", io.write_image),
     "uncertainty": _Kind("an uncertainty", (".npy",), "_uncertainty.npy", write_array),
+    "disparity": _Kind("a disparity map", (".pfm",), "_disparity.pfm", _write_disparity),
     "picture": _Kind("a picture", WRITABLE_EXTENSIONS, ".png", io.write_image),
 }
 _FILE_EXTENSIONS = (*io.FLOW_EXTENSIONS, *io.IMAGE_EXTENSIONS, ".gif", ".m4v", ".mpg", ".wmv")
@@ -155,7 +160,7 @@ class FlowJob:
                 (pixels for pixels, _ in frames),
                 picture="picture" in self.outputs,
                 max_magnitude=rim,
-                flow=bool({"forward", "backward"} & set(self.outputs)),
+                flow=bool({"forward", "backward", "disparity"} & set(self.outputs)),
                 total=left,
             )
 
@@ -175,7 +180,8 @@ class FlowJob:
             if kind in folders:
                 path = folders[kind].claim(made.pair.first.name + self._ending(kind))
             if not self._has(folders, made.pair, kind):
-                array = self._picture(made) if kind == "picture" else getattr(made.result, kind)
+                field = "forward" if kind == "disparity" else kind
+                array = self._picture(made) if kind == "picture" else getattr(made.result, field)
                 _KINDS[kind].write(path, array)
         return made
 

@@ -40,6 +40,12 @@ def estimate(
         Path | None,
         typer.Option(help="A .npy of the expected error in pixels. For a clip, a folder."),
     ] = None,
+    disparity: Annotated[
+        Path | None,
+        typer.Option(
+            help="A .pfm of a left view's disparity to a right one. For a clip, a folder."
+        ),
+    ] = None,
     flow_format: Annotated[
         Literal["flo", "png", "pfm", "npy", "exr"],
         typer.Option("--format", help="Of a clip's files."),
@@ -62,8 +68,8 @@ def estimate(
     xla: _options.Xla = False,
 ) -> None:
     """Estimates the flow between two images, or between the successive frames of a clip."""
-    kinds = ("forward", "picture", "backward", "occluded", "uncertainty")
-    paths = (output, picture, backward, occlusion, uncertainty)
+    kinds = ("forward", "picture", "backward", "occluded", "uncertainty", "disparity")
+    paths = (output, picture, backward, occlusion, uncertainty, disparity)
     outputs = {kind: path for kind, path in zip(kinds, paths, strict=True) if path}
     if not outputs:
         raise ValueError("there is nothing to write: give --output, --picture or both")
