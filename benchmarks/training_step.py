@@ -82,7 +82,8 @@ def main(
     """
     gpu = bool(tf.config.list_physical_devices("GPU"))
     tune_xla()
-    usual, rows = training.Recipe(precision=precision, xla=xla), []
+    usual = training.Recipe(precision=precision, xla=xla)
+    rows: list[tuple[str, Any, Any, Any]] = []
     with ThreadPoolExecutor() as pool:  # compiling takes far longer than timing
         for name, (preset, count, crop) in CASES.items():
             if not re.search(only, name):

@@ -140,7 +140,8 @@ class _OneCall(keras.Layer):
     def __init__(self, model: keras.Model, run: Callable[[bool], Any]) -> None:
         super().__init__(name="step")
         self.model, self.built = model, True
-        vars(self).update(_run=run, _outcome=[])
+        object.__setattr__(self, "_run", run)
+        object.__setattr__(self, "_outcome", [])  # which Keras must not track
 
     def call(self, nothing: None, training: bool = False) -> None:
         # Keras would reword an error, and look for masks in the results.

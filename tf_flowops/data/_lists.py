@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tf_flowops.data._pairs import Pair
 from tf_flowops.io import FLOW_EXTENSIONS, IMAGE_EXTENSIONS, FileFormatError
@@ -56,7 +57,7 @@ def read_pair_list(path: Path) -> list[Pair]:
                 f"field(s): {names}. This list is separated by {_DELIMITERS[delimiter]}, so use "
                 "them in every row, and quote a name that holds one"
             )
-        files = [path.parent / name for name in names]
+        files: list[Any] = [path.parent / name for name in names]
         for name, file, extensions in zip(names, files, _COLUMN_EXTENSIONS, strict=False):
             if file.suffix.lower() not in extensions:
                 raise FileFormatError(

@@ -106,7 +106,7 @@ def _drawn_rows(due: np.ndarray, counts: np.ndarray, seed: tf.Tensor) -> tf.Tens
     The dues lie end to end, and a comb of one tooth for each row falls on them at random.
     """
     teeth = tf.range(float(round(due.sum()))) + tf.random.stateless_uniform([], seed, alg=ALGORITHM)
-    starts = np.float32(np.cumsum(due) - due)
+    starts = (np.cumsum(due) - due).astype(np.float32)
     part = tf.reduce_sum(tf.cast(teeth[:, None] >= starts[1:], tf.int32), axis=1)
     within = tf.cast(teeth - tf.gather(starts, part), tf.int32)
     first_rows, last = (

@@ -75,7 +75,7 @@ def as_pair(pair: Pair | Sequence[PathLike]) -> Pair:
         return pair
     if isinstance(pair, str | Path) or len(pair) not in (2, 3):
         raise ValueError(f"a pair must be (first, second) or (first, second, flow), got {pair!r}")
-    return Pair(*pair)
+    return Pair(pair[0], pair[1], pair[2] if pair[2:] else None)
 
 
 def _reader(layout: Callable[..., list[Pair]]) -> Callable[..., tf.data.Dataset]:

@@ -66,7 +66,7 @@ class Scores:
         return means | self.extra_means()
 
     def extra_means(self) -> dict[str, float]:
-        means = {}
+        means: dict[str, float] = {}
         for metric in self.extras:
             result = metric.result()
             for name, value in (
@@ -97,7 +97,7 @@ def labelled_flow(labels: Any, weights: Any) -> tuple[Any, Any]:
     )
     if not _contract.is_flow(true):
         return None, None
-    return true, valid if tf.is_tensor(valid) and valid.shape.rank >= 3 else None
+    return true, valid if len(getattr(valid, "shape", ())) >= 3 else None
 
 
 def _as_metric(given: Any) -> keras.Metric:

@@ -93,7 +93,7 @@ class Validation:
                 if true is not None:
                     scores["epe"] = _end_point_errors(true, flow, valid)
                 elif labels is None and _is_pair(frames):
-                    scores["warping_error"] = _warping_errors(*frames, flow)
+                    scores["warping_error"] = _warping_errors(frames, flow)
             verdict = _step.Verdict(inputs, labels, outputs, weights, tf.constant(0.0))
             can_judge = self._stream.is_labelled or len(self._training.specs) == 1
             if not scores or (self._with_loss and can_judge):
@@ -142,7 +142,8 @@ def _end_point_errors(true: tf.Tensor, flow: tf.Tensor, valid: Any) -> tuple[tf.
     return errors, tf.reduce_any(known, list(range(1, known.shape.rank)))
 
 
-def _warping_errors(first: tf.Tensor, second: tf.Tensor, flow: tf.Tensor) -> Any:
+def _warping_errors(frames: Sequence[tf.Tensor], flow: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    first, second = frames
     warped = backward_warp(second, flow, border="clamp")
     errors = 255 * tf.reduce_mean(tf.abs(first - warped), [1, 2, 3])
     return errors, tf.ones_like(errors, tf.bool)
