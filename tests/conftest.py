@@ -78,7 +78,11 @@ def pytest_sessionstart(session):
 
 
 def pytest_collection_finish():
-    """TensorFlow's own objects all stay, and searching them for garbage would slow each trace."""
+    import tensorflow as tf
+
+    # Tolerances are those of float32, unless a test asks for `tf32`.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    # TensorFlow's own objects all stay, and searching them for garbage would slow each trace.
     gc.freeze()
     gc.set_threshold(20_000)
 
@@ -114,6 +118,15 @@ def _running_on(request):
 
 device = pytest.fixture(name="device")(_running_on)
 backend = pytest.fixture(name="backend")(_running_on)
+
+
+@pytest.fixture
+def tf32():
+    import tensorflow as tf
+
+    tf.config.experimental.enable_tensor_float_32_execution(True)
+    yield
+    tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
 @pytest.fixture

@@ -25,6 +25,8 @@ void FinishSums(const GpuCall& call, const Buffer& output, const float* sums);
 // The architecture that the current GPU's copy of our kernels was compiled for, such as 90.
 int CompiledArchitecture();
 
+int DeviceLimit(cudaDeviceAttr attribute);
+
 // Lets a kernel take all the shared memory that a block can have on the current GPU. The limit is
 // the kernel's and not a launch's, so any smaller one could fail another thread's launch.
 void AllowMostSharedMemory(const void* kernel);
@@ -96,6 +98,11 @@ __device__ __forceinline__ void Store(T* to, const Pack<float, N>& pack) {
 #pragma unroll
   for (int i = 0; i < N; ++i) stored[i] = T(pack[i]);
   *reinterpret_cast<Pack<T, N>*>(to) = stored;
+}
+
+// The low or the high halves of two words.
+__device__ __forceinline__ uint32_t Halves(uint32_t first, uint32_t second, bool high) {
+  return __byte_perm(first, second, high ? 0x7632 : 0x5410);
 }
 
 // to[i] += weight * pack[i], atomically.

@@ -1,7 +1,8 @@
-// The product core of both convolutions on Hopper: float32 matrices from three products of
-// bfloat16. Each float is the sum of a high and a low part, which keeps 17 bits at any magnitude.
-// Rows go from the L1 cache to registers and are split there; columns were split by an earlier
-// kernel, and pass through shared memory.
+// The product core of both convolutions on Hopper. Rows go from the L1 cache to registers. Columns
+// were arranged by an earlier kernel, and pass through shared memory.
+//
+// In half a step, lane 4g + t has a run of terms of the warp's rows g and g + 8. A kind of factors
+// says how a run becomes words, two for each of its slices, and how the slices are multiplied.
 #pragma once
 
 #include "core/product_sizes.h"
@@ -11,48 +12,103 @@ namespace flowops {
 namespace {
 
 using Quad = Pack<float, 4>;
+using Words = Pack<uint32_t, 4>;
 
-constexpr int kHalfTerms = kStepTerms / 2;  // those of one GroupMma
+constexpr int kHalfTerms = kStepTerms / 2;
 constexpr int kStages = 4;
-constexpr int kRunSteps = 16;  // summed in the tensor cores, which truncate
 
-struct SplitPair {
-  uint32_t high, low;
+// Each float is the sum of a high and a low bfloat16, which keeps 17 bits at any magnitude. Three
+// products replace one.
+struct SplitFactors {
+  using Element = float;
+  using Part = __nv_bfloat16;
+  static constexpr int kSlices = 2;
+
+  static __device__ __forceinline__ Words Of(const Quad& terms) {
+    Words words;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint32_t high = words[i] = PackHalves<Part>(terms[2 * i], terms[2 * i + 1]);
+      words[2 + i] = PackHalves<Part>(terms[2 * i] - __uint_as_float(high << 16),
+                                      terms[2 * i + 1] - __uint_as_float(high & 0xffff0000));
+    }
+    return words;
+  }
 };
 
-__device__ __forceinline__ SplitPair Split(float first, float second) {
-  const uint32_t high = PackBFloat16(first, second);
-  return {high, PackBFloat16(first - __uint_as_float(high << 16),
-                             second - __uint_as_float(high & 0xffff0000))};
+// Terms that are rounded to TF32 or to a half-precision type. Four halves make one slice, and a
+// caller that has them in that type can bring eight.
+template <class T, int kTerms = 4>
+struct RoundedFactors {
+  using Element = T;
+  using Part = T;
+  static constexpr int kSlices = kTerms * sizeof(T) / 8;
+
+  static __device__ __forceinline__ Words Of(const Quad& terms) {
+    if constexpr (std::is_same_v<T, float>) {
+      const auto word = [&](int i) { return RoundToTf32(__float_as_uint(terms[i])); };
+      return {word(0), word(1), word(2), word(3)};
+    } else {
+      return {PackHalves<T>(terms[0], terms[1]), PackHalves<T>(terms[2], terms[3])};
+    }
+  }
+};
+
+template <class Factors>
+constexpr bool kIsSplit = std::is_same_v<Factors, SplitFactors>;
+
+// Calls `body` with a value of the kind of factors, and the panel's width as an integral_constant.
+// `kRunBytes` are those of a run of halves. Panels of 64 are compiled only with `kNarrow`.
+template <int kRunBytes, bool kNarrow, class Body>
+void WithFactors(Precision precision, int width, Body body) {
+  const auto with_width = [&](auto factors) {
+    if constexpr (kNarrow) {
+      if (width < kGroupPanel) return body(factors, std::integral_constant<int, kGroupPanel / 2>{});
+    }
+    if constexpr (!kIsSplit<decltype(factors)>) {
+      if (width == kWidePanel) return body(factors, std::integral_constant<int, kWidePanel>{});
+    }
+    body(factors, std::integral_constant<int, kGroupPanel>{});
+  };
+  if (!precision.tf32) return with_width(SplitFactors{});
+  WithFloatType(precision.type, [&](auto zero) {
+    with_width(RoundedFactors<decltype(zero), sizeof zero == 2 ? kRunBytes / 2 : 4>{});
+  });
 }
 
-// One step of a panel of 64 or 128 columns, as GroupMma reads it.
-template <int kWidth = kGroupPanel>
-struct alignas(16) SplitColumns {
-  // The word of the high parts of a term and its neighbour. Columns and terms are shuffled so that
-  // a lane has four neighbours of each.
-  __device__ __forceinline__ uint32_t* High(int column, int term) {
-    const int lane = (column % 16 / 4 * 2 + column % 2) * 4 + term % kHalfTerms / 4;
-    const int operand = column / 16 * 2 + column / 2 % 2;
-    return &words[term / kHalfTerms][(operand * 2 + term / 2 % 2) * kWarp + lane];
+// Where word `word` of lane t's run lies in a step of a panel, as GroupMma reads it. Columns are
+// shuffled so that a lane's sums are of four neighbours.
+__device__ __forceinline__ int WordInStep(int width, int slices, int column, int half, int word,
+                                          int t) {
+  const int operand = (half * slices + word / 2) * (width / 8) + column / 16 * 2 + column / 2 % 2;
+  return (operand * 2 + word % 2) * kWarp + (column % 16 / 4 * 2 + column % 2) * 4 + t;
+}
+
+FLOWOPS_INLINE constexpr int StepWords(int width, int slices) { return 2 * slices * 8 * width; }
+
+// Writes a column's half of a step. `term(t, i)` is term i of lane t's run.
+template <class Factors, class Term>
+__device__ __forceinline__ void WriteColumn(uint32_t* step, int width, int column, int half,
+                                            Term term) {
+  Words runs[4];
+#pragma unroll
+  for (int t = 0; t < 4; ++t)
+    runs[t] = Factors::Of({term(t, 0), term(t, 1), term(t, 2), term(t, 3)});
+#pragma unroll
+  for (int word = 0; word < 2 * Factors::kSlices; ++word) {
+    *reinterpret_cast<Words*>(step + WordInStep(width, Factors::kSlices, column, half, word, 0)) = {
+        runs[0][word], runs[1][word], runs[2][word], runs[3][word]};
   }
-  static constexpr int kToLow = kWidth * kHalfTerms / 2;
+}
 
-  uint32_t words[2][2 * kToLow];
-};
-static_assert(sizeof(SplitColumns<>) == kStepBytes);
-
-template <int kWidth = kGroupPanel>
+template <class Factors, int kWidth>
 struct Stages {
-  SplitColumns<kWidth> columns[kStages];
+  alignas(16) uint32_t columns[kStages][StepWords(kWidth, Factors::kSlices)];
   Arrival arrivals[kStages];
 };
 
-// Lane 4g + t has terms 4t to 4t + 3 of half a step, for the warp's rows g and g + 8.
-using LaneTerms = Quad[2];
-
-// Lane 4g + t has columns 16j + 4t to 16j + 4t + 3 of the same rows.
-template <int kWidth = kGroupPanel>
+// Lane 4g + t has columns 16j + 4t to 16j + 4t + 3 of its two rows.
+template <int kWidth>
 struct LaneSums {
   __device__ __forceinline__ Quad At(int row, int j) const {
     return {sums[2 * j][2 * row], sums[2 * j][2 * row + 1], sums[2 * j + 1][2 * row],
@@ -62,30 +118,44 @@ struct LaneSums {
   float sums[kWidth / 8][4];
 };
 
-// Both callbacks run ahead, and so past the last step: `next_columns()` gives each step's in turn,
-// and `load_rows(half, terms)` each half step's. The whole block must call it.
-template <int kWidth = kGroupPanel, class NextColumns, class LoadRows>
-__device__ __forceinline__ LaneSums<kWidth> GroupProduct(int steps, NextColumns next_columns,
-                                                         LoadRows load_rows) {
-  auto& stages = *DynamicShared<Stages<kWidth>>();
+// `next_columns()` gives each step's columns in turn. `load(half)` starts loading each half step's
+// rows, `kAhead` halves before `words_of(half, what it returned, row)` is asked for them. The first
+// two run past the last step. Without `kOverlaps`, which takes registers, a group waits for each of
+// its products, and other groups must fill the gap. The whole block must call it.
+template <
+    class Factors, int kWidth, int kAhead = 2,
+    bool kOverlaps = kWidth<kWidePanel, class NextColumns, class LoadRows, class WordsOf> __device__
+        __forceinline__ LaneSums<kWidth>
+            GroupProduct(int steps, NextColumns next_columns, LoadRows load, WordsOf words_of) {
+  using Part = typename Factors::Part;
+  constexpr int kSliceWords = 8 * kWidth;
+  // Tensor cores truncate their sums, which split floats can bear only for a short run.
+  constexpr unsigned kRunSteps = kIsSplit<Factors> ? 16 : 1 << 30;
+  auto& stages = *DynamicShared<Stages<Factors, kWidth>>();
   const auto request_columns = [&](unsigned step) {
-    const SplitColumns<kWidth>* from = next_columns();
+    const uint32_t* from = next_columns();
     if (threadIdx.x > 0 || step >= steps) return;
-    stages.arrivals[step % kStages].Copy(&stages.columns[step % kStages], from, sizeof *from);
+    auto& stage = stages.columns[step % kStages];
+    stages.arrivals[step % kStages].Copy(stage, from, sizeof stage);
+  };
+  const auto await_columns = [&](unsigned step) {
+    __syncthreads();
+    stages.arrivals[step % kStages].Wait(step / kStages);
   };
   if (threadIdx.x == 0) {
     for (Arrival& arrival : stages.arrivals) arrival.Reset();
   }
-  constexpr int kAhead = kStages - 2;  // a stage is still being read during the next step
+  constexpr int kStepsAhead = kStages - 2;  // a stage is still being read during the next step
 #pragma unroll 1
-  for (int step = 0; step < kAhead; ++step) request_columns(step);
-  LaneTerms terms[2];
-  load_rows(0, terms[0]);
-  load_rows(1, terms[1]);
+  for (int step = 0; step < kStepsAhead; ++step) request_columns(step);
+  decltype(load(0)) loaded[kAhead];
+#pragma unroll
+  for (int half = 0; half < kAhead; ++half) loaded[half] = load(half);
 
   LaneSums<kWidth> total{};
+  unsigned step = 0;
 #pragma unroll 1
-  for (unsigned step = 0; step < steps;) {
+  do {
     float run[kWidth / 8][4] = {};
 #pragma unroll
     for (int i = 0; i < kWidth / 2; ++i) Pin(run[i / 4][i % 4]);
@@ -93,36 +163,36 @@ __device__ __forceinline__ LaneSums<kWidth> GroupProduct(int steps, NextColumns 
     for (const unsigned end = min(steps, int(step + kRunSteps)); step < end; ++step) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        WaitForGroupMmas<1>();
-        uint32_t high[4], low[4];
+        if (!kOverlaps && half == 0) await_columns(step);
+        WaitForGroupMmas<kOverlaps>();
+        const Words rows[2] = {words_of(half, loaded[half % kAhead], 0),
+                               words_of(half, loaded[half % kAhead], 1)};
+        uint32_t a[2][4];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const SplitPair pair =
-              Split(terms[half][i % 2][i / 2 * 2], terms[half][i % 2][i / 2 * 2 + 1]);
-          high[i] = pair.high;
-          low[i] = pair.low;
-        }
-        if (half == 0) {
-          __syncthreads();
-          stages.arrivals[step % kStages].Wait(step / kStages);
-        }
-        const uint32_t* columns = stages.columns[step % kStages].words[half];
+        for (int i = 0; i < 4 * Factors::kSlices; ++i) Pin(a[i / 4][i % 4] = rows[i % 2][i / 2]);
+        if (kOverlaps && half == 0) await_columns(step);
+        const uint32_t* b = stages.columns[step % kStages] + half * Factors::kSlices * kSliceWords;
         BeginGroupMmas();
-        GroupMma(run, low, columns);
-        GroupMma(run, high, columns + SplitColumns<kWidth>::kToLow);
-        GroupMma(run, high, columns);
+        if constexpr (kIsSplit<Factors>) {
+          GroupMma<Part>(run, a[1], b);
+          GroupMma<Part>(run, a[0], b + kSliceWords);
+        } else if constexpr (Factors::kSlices == 2) {
+          GroupMma<Part>(run, a[1], b + kSliceWords);
+        }
+        GroupMma<Part>(run, a[0], b);
         CommitGroupMmas();
-        load_rows(half, terms[half]);
-        if (half == 0) request_columns(step + kAhead);
+        loaded[half % kAhead] = load((half + kAhead) % 2);
+        if (half == 0) request_columns(step + kStepsAhead);
       }
     }
     WaitForGroupMmas<0>();
 #pragma unroll
     for (int i = 0; i < kWidth / 2; ++i) {
-      Pin(run[i / 4][i % 4]);
-      total.sums[i / 4][i % 4] += run[i / 4][i % 4];
+      float &sum = total.sums[i / 4][i % 4], &own = run[i / 4][i % 4];
+      Pin(own);
+      sum = kIsSplit<Factors> ? sum + own : own;
     }
-  }
+  } while (kIsSplit<Factors> && step < steps);
   return total;
 }
 

@@ -28,6 +28,40 @@ __device__ __forceinline__ float Exp2(float x) {
   return x;
 }
 
+// A float's bits, rounded to those that a tensor core multiplies. Before sm_80 all of them count.
+__device__ __forceinline__ uint32_t RoundToTf32(uint32_t word) {
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+#elif __CUDA_ARCH__ >= 800
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(word) : "f"(__uint_as_float(word)));
+#endif
+  return word;
+}
+
+// Two floats, rounded to a half-precision type, in one word.
+template <class T>
+__device__ __forceinline__ uint32_t PackHalves(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
+// The whole warp must call it.
+__device__ __forceinline__ int LeastInWarp(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_min_sync(0xffffffff, value);
+#else
+  for (int distance = 16; distance > 0; distance /= 2) {
+    value = min(value, __shfl_xor_sync(0xffffffff, value, distance));
+  }
+  return value;
+#endif
+}
+
 // Adds N floats (1, 2 or 4), aligned to their joint size, to global memory.
 template <int N>
 __device__ __forceinline__ void AtomicAddVector(float* to, const float* values) {

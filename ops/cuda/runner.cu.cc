@@ -53,16 +53,23 @@ int CompiledArchitecture() {
   return attributes.ptxVersion;
 }
 
+int DeviceLimit(cudaDeviceAttr attribute) {
+  int device, limit;
+  CheckCuda(cudaGetDevice(&device));
+  CheckCuda(cudaDeviceGetAttribute(&limit, attribute, device));
+  return limit;
+}
+
 void AllowMostSharedMemory(const void* kernel) {
   static std::mutex mutex;
   static std::set<std::pair<int, const void*>> allowed;
-  int device, most;
+  int device;
   CheckCuda(cudaGetDevice(&device));
   const std::lock_guard lock(mutex);
   if (allowed.count({device, kernel})) return;
   cudaFuncAttributes attributes;
   CheckCuda(cudaFuncGetAttributes(&attributes, kernel));
-  CheckCuda(cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  const int most = DeviceLimit(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   CheckCuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                  most - static_cast<int>(attributes.sharedSizeBytes)));
   allowed.insert({device, kernel});

@@ -132,10 +132,17 @@ def volume_factor(dice, _):
     return {"packed": correlation_lookup(dice, _)[0]["second"]}, {}
 
 
+def volume_keys(dice, _):
+    return correlation_lookup(dice, _)[0], {}
+
+
 def volume_lookup(dice, _):
     shapes, options = correlation_lookup(dice, _)
-    sides = [-(-[*shapes[name], 0, 0][2] // 8) * 8 for name in ("first", "second")]
-    return shapes | {"volume": [shapes["coords"][0], *sides]}, options
+    batch, height, width, _ = shapes["coords"]
+    volume = [batch, height * width, -(-[*shapes["second"], 0, 0][2] // 8) * 8]
+    if bands := infer("VolumeKeys", shapes, {"banded": True}):
+        volume = dice.choice([volume, [*bands[0][:2], 4 * width, bands[0][2]]])
+    return shapes | {"volume": volume}, options
 
 
 def prroi_pool(dice, _):
@@ -198,6 +205,7 @@ RECIPES = {
     "SparseKernelToDense": sparse_kernel,
     "SparseKernelValues": sparse_kernel,
     "VolumeFactor": volume_factor,
+    "VolumeKeys": volume_keys,
     "VolumeLookup": volume_lookup,
     "Warp": warp,
     "WarpLabels": warp,

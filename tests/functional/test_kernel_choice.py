@@ -6,6 +6,7 @@ from tests.functional import (
     test_correlation,
     test_deform_conv,
     test_downsample,
+    test_lookup,
     test_prroi_pool,
     test_softsplat,
     test_sparse_conv,
@@ -18,6 +19,8 @@ CORRELATION = (
     test_correlation.maps(1, 6, 9, 16, max_displacement=2),
 )
 CONVOLUTION = test_sparse_conv.TestSparseConv(), test_sparse_conv.conv((1, 5, 6, 32), (3, 3), 32)
+THIN = CONVOLUTION[0], test_sparse_conv.conv((2, 6, 43, 72), (3, 2), 68, 0.2, padding=1, relu=True)
+LOOKUP = test_lookup.TestLookup(), test_lookup.TestLookup.examples[1]
 POOLING = test_prroi_pool.TestPrRoIPool(), test_prroi_pool.TestPrRoIPool.examples[2]
 SPLAT = test_softsplat.TestSoftsplat(), test_softsplat.TestSoftsplat.examples[0]
 
@@ -33,17 +36,20 @@ KERNELS = {
     "correlation/row_tiles": (CORRELATION, FROM_AMPERE),
     "correlation/sliding": (CORRELATION, ALL),
     "correlation/square_tiles": (CORRELATION, FROM_AMPERE),
-    "deform_conv/narrow_groups": (DEFORMED, HOPPER),
     "deform_conv/warp_groups": (DEFORMED, HOPPER),
+    "deform_conv/warps": (DEFORMED, ALL),
     "downsample/teams": (
         (test_downsample.TestDownsample(), case(normal(1, 6, 9, 3), scale=3)),
         ALL,
     ),
+    "lookup/own_patches": (LOOKUP, ALL),
+    "lookup/shared_patches": (LOOKUP, ALL),
     "prroi_pool/packs": (POOLING, ALL),
     "prroi_pool/single_channels": (POOLING, ALL),
     "softsplat/sorted_cells": (SPLAT, ALL),
     "softsplat/tiles": (SPLAT, ALL),
     "sparse_conv/dense_products": (CONVOLUTION, HOPPER),
+    "sparse_conv/staged_rows": (THIN, HOPPER),
     "sparse_conv/streamed_weights": (CONVOLUTION, ALL),
 }
 

@@ -89,6 +89,7 @@ class TestLookup(OpSuite):
         case(*maps_and_coords(1, 3, 21, 8), levels=3, radius=(0, 4), pool=(1, 2)),
         case(*at_few_places(1, 8, 75, 2), levels=1, radius=1),
         case(*at_points((1, 21), (2, 13, 22, 5)), levels=2, radius=3),
+        case(*maps_and_coords(1, 2, 35, 530), levels=6, radius=1, pool=(1, 2)),
     )
     maps = (normal(1, 4, 4, 3),) * 2
     more_small_examples = (case(*with_hostile_coords(1, 4, 9, 2), levels=3, radius=1),)
@@ -298,7 +299,8 @@ MANY_READS = (
     case(
         *at_points((3, 11), (1, 9, 14, 3)), grid(1, 3, 11), grid(1, 3, 11) * 1.3, levels=2, radius=2
     ),
-    many_reads(1, 4, 4, 2, reads=18, levels=1, radius=(6, 2)),
+    many_reads(1, 21, 36, 70, reads=2, spread=9, levels=1, radius=2),
+    many_reads(1, 4, 4, 2, reads=17, levels=1, radius=(6, 2)),
 )
 
 
@@ -317,10 +319,32 @@ def test_merged_gradients_in_each_type(request, device, dtype, determinism):
     assert "FlowOpsMergedLookupGrad" in types
 
 
-@pytest.mark.parametrize("example", MANY_READS[:4])
-def test_the_reads_of_a_graph_share_one_volume(device, example):
-    types = ManyReads().op_types(example, "lookup/volume", xla=example is MANY_READS[0])
-    assert types.count("FlowOpsVolumeFactor") == 2 and "FlowOpsCorrelationLookup" not in types
+# Some of its windows lie outside the band of the volume that a search along rows gets.
+STRAYING_FROM_ROWS = many_reads(2, 13, 10, 35, spread=3, levels=3, radius=(0, 2), pool=(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("example", "dtype"),
+    [
+        *((example, "float32") for example in (*MANY_READS[:4], STRAYING_FROM_ROWS)),
+        (MANY_READS[1], "bfloat16"),
+        (STRAYING_FROM_ROWS, "bfloat16"),
+    ],
+)
+def test_the_reads_of_a_graph_share_one_volume(device, example, dtype):
+    types = ManyReads().op_types(example, "lookup/volume", dtype, xla=example is MANY_READS[0])
+    assert types.count("FlowOpsVolumeKeys") == 1 and "FlowOpsCorrelationLookup" not in types
+
+
+def test_the_volume_of_a_stored_graph_is_read(device):
+    first, second, coords = maps_and_coords(2, 5, 7, 3)
+    raw = _native.raw_ops
+    left = raw.flow_ops_pyramid(first, first, levels=1, pool=(1, 1)).packed
+    right, layout = raw.flow_ops_pyramid(second, first, levels=2, pool=(2, 2))
+    factors = raw.flow_ops_volume_factor(left, True), raw.flow_ops_volume_factor(right, False)
+    volume = tf.matmul(*factors, transpose_b=True)
+    costs = raw.flow_ops_volume_lookup(left, right, layout, coords, volume, radius=(1, 1))
+    assert_close(costs, lookup(first, second, coords, levels=2, radius=1))
 
 
 @pytest.mark.parametrize("watched", [0, 1])
@@ -338,7 +362,8 @@ def test_one_maps_gradient_from_outside_the_graph(device, kernel, watched):
     ("shape", "dtype", "has_volume"),
     [
         ((4, 46, 62, 256), "float32", True),
-        ((4, 46, 62, 256), "bfloat16", False),
+        ((4, 46, 62, 256), "bfloat16", True),
+        ((4, 46, 62, 256), "float16", False),
         ((4, 46, 62, 64), "float32", False),
         ((1, 136, 240, 256), "float32", False),
         ((64, 46, 62, 256), "float32", False),
@@ -360,5 +385,5 @@ def test_a_gpus_graph_shares_work_where_it_pays(monkeypatch, place, shape, dtype
     graph = tf.function(placed, specs, autograph=False).get_concrete_function().graph
     types = [op.type for op in graph.get_operations()]
     on_gpu = place == "/GPU:0"
-    assert types.count("FlowOpsVolumeFactor") == 2 * (has_volume and on_gpu)
+    assert types.count("FlowOpsVolumeKeys") == (has_volume and on_gpu)
     assert types.count("FlowOpsMergedLookupGrad") == on_gpu

@@ -13,7 +13,7 @@ from tf_flowops import _native
 from tf_flowops._core.gradients import attributes
 from tf_flowops.functional._placement import is_bound_for_gpu
 
-_FEWEST_READS, _MOST_READS = 3, 16
+_FEWEST_READS, _MOST_READS = 2, 16
 _ATTRIBUTES = ("radius", "want_first", "want_second")
 
 

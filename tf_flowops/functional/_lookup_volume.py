@@ -8,8 +8,11 @@ from tf_flowops._core.arguments import Pair
 from tf_flowops.functional._placement import is_bound_for_gpu
 
 # These should keep the volume's cost below that of about four lookups without it.
-_FEWEST_CHANNELS, _FEWEST_PIXELS, _MOST_PIXELS_PER_CELL, _MOST_RADIUS = 128, 2048, 16, 16
-_MOST_BYTES = 2**29
+_FEWEST_PIXEL_BYTES, _FEWEST_PIXELS, _MOST_PIXELS_PER_CELL, _MOST_RADIUS = 512, 2048, 16, 16
+_MOST_BAND_COLUMNS, _MOST_BYTES = 4096, 2**29
+_BAND_ROWS, _BAND_KEY_ROWS = 4, 10  # as VolumeBands has them, in the kernels
+
+tf.no_gradient("FlowOpsVolumeKeys")  # the lookup's own gradient accounts for the volume
 
 
 def shared_volume(
@@ -20,15 +23,23 @@ def shared_volume(
     # A pyramid from outside this graph may be read in a loop, which must not build a volume.
     if not all(_is_packed_in(graph, tensor) for tensor in (first, second)):
         return None
-    pays = _runs_in_tf32(second) and _is_small(second, layout, radius)
+    _, height, width, _, _, pool_y, _, *grid = layout.shape
+    banded = radius[0] == 0 and pool_y == 1 and grid == [height, width]
+    pays = _runs_on_tensor_cores(second) and _is_small(second, layout, radius, banded=banded)
     if not (pays or _native.is_forced("lookup/volume")):
         return None
     for read in second.consumers():
-        if read.type == "FlowOpsVolumeLookup" and read.inputs[0] is first:
+        is_alike = read.type == "FlowOpsVolumeLookup" and read.inputs[4].shape.rank == 3 + banded
+        if is_alike and read.inputs[0] is first:
             return read.inputs[4]
-    left = _native.raw_ops.flow_ops_volume_factor(tf.stop_gradient(first), left=True)
-    right = _native.raw_ops.flow_ops_volume_factor(tf.stop_gradient(second), left=False)
-    return tf.matmul(left, right, transpose_b=True)
+    keys = _native.raw_ops.flow_ops_volume_keys(tf.stop_gradient(second), layout, banded=banded)
+    queries, channels = tf.stop_gradient(first.op.inputs[0]), keys.shape[-1]
+    missing_rows, missing_channels = -height % _BAND_ROWS * banded, channels - queries.shape[3]
+    if missing_rows or missing_channels:
+        queries = tf.pad(queries, [(0, 0), (0, missing_rows), (0, 0), (0, missing_channels)])
+    pixels = (_BAND_ROWS if banded else grid[0]) * grid[1]
+    queries = tf.reshape(queries, [*keys.shape[:-2], pixels, channels])
+    return tf.matmul(queries, keys, transpose_b=True)
 
 
 def _is_packed_in(graph: tf.Graph, tensor: tf.Tensor) -> bool:
@@ -36,28 +47,30 @@ def _is_packed_in(graph: tf.Graph, tensor: tf.Tensor) -> bool:
         tf.is_symbolic_tensor(tensor)
         and tensor.graph is graph
         and tensor.op.type == "FlowOpsPyramid"
-        and tensor.dtype == tf.float32
+        and tensor.op.inputs[0].shape.is_fully_defined()
+        and tensor.dtype != tf.float16  # in which the products might overflow
     )
 
 
-def _runs_in_tf32(tensor: tf.Tensor) -> bool:
+def _runs_on_tensor_cores(tensor: tf.Tensor) -> bool:
     return bool(
         is_bound_for_gpu(tensor)
+        and min(_native.cuda_architectures) >= 80
         and tf.config.experimental.tensor_float_32_execution_enabled()
         and not save_context.in_save_context()  # a SavedModel may be served on a CPU
     )
 
 
-def _is_small(second: tf.Tensor, layout: tf.Tensor, radius: Pair) -> bool:
-    if not (second.shape.is_fully_defined() and layout.shape.is_fully_defined()):
-        return False
-    batch, _, level_pixels, _ = second.shape
+def _is_small(second: tf.Tensor, layout: tf.Tensor, radius: Pair, *, banded: bool) -> bool:
+    batch, _, columns, _ = second.shape
     _, _, _, channels, levels, _, _, height, width = layout.shape
     pixels, cells = batch * height * width, levels * (2 * radius[0] + 2) * (2 * radius[1] + 2)
+    if banded:
+        columns = _BAND_KEY_ROWS * columns // max(height, 1)
     return bool(
-        channels >= _FEWEST_CHANNELS
+        second.dtype.size * channels >= _FEWEST_PIXEL_BYTES
         and pixels >= _FEWEST_PIXELS
         and max(radius) <= _MOST_RADIUS
-        and level_pixels <= _MOST_PIXELS_PER_CELL * cells
-        and 4 * pixels * level_pixels <= _MOST_BYTES
+        and columns <= (_MOST_BAND_COLUMNS if banded else _MOST_PIXELS_PER_CELL * cells)
+        and second.dtype.size * pixels * columns <= _MOST_BYTES
     )

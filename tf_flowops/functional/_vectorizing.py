@@ -29,6 +29,7 @@ _BATCHED = (
     "Softsplat",
     "SoftsplatGrad",
     "VolumeFactor",
+    "VolumeKeys",
     "VolumeLookup",
     "Warp",
     "WarpGrad",

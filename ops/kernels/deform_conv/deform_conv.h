@@ -11,7 +11,8 @@ struct DeformConvBase : Description {
   DeformConvBase(const Attributes& attributes, const Shapes& inputs)
       : image(MatchImage("image", inputs[0])),
         kernel(Match("kernel", inputs[2], "[height, width, C / groups, filters]",
-                     {kUnknown, kUnknown, kUnknown, kUnknown})) {
+                     {kUnknown, kUnknown, kUnknown, kUnknown})),
+        tf32(attributes.Bool("tf32")) {
     conv.groups = attributes.Int("groups", 1, kMaxSide);
     CheckKernel();
     conv.batch = image[0];
@@ -38,6 +39,7 @@ struct DeformConvBase : Description {
   Shape image, kernel, offsets, mask, output;
   Convolution conv;
   int offset_groups;
+  bool tf32;
 
  private:
   int64_t Taps() const { return Shape{kernel[0], kernel[1]}.elements(); }
@@ -83,7 +85,7 @@ struct DeformConv2D : DeformConvBase {
 
   int64_t ScratchBytes(Device device, DType type) const {
     if (device == Device::kCpu || image.elements() == 0) return 0;
-    return DeformForwardScratch({conv, offset_groups}, type).bytes;
+    return DeformForwardScratch({conv, offset_groups}, {type, tf32}).bytes;
   }
 };
 

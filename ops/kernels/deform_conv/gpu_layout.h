@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/convolution.h"
+#include "core/product_sizes.h"
 
 namespace flowops {
 
@@ -90,7 +91,7 @@ struct DeformLayout {
 
 // Where there are too few warps to fill a GPU, each sum is cut into slices with a warp each.
 struct DeformSlices {
-  static constexpr int kWarpsToFill = 132 * 16;  // fixed, so that the GPU changes no bits
+  static constexpr int kWarpsToFill = kProcessors * 16;
   static constexpr int kFewestBatches = 4;
 
   DeformSlices(int64_t warps, int all_batches)
@@ -99,6 +100,36 @@ struct DeformSlices {
         count(CeilDiv(all_batches, batches)) {}
 
   int batches, count;
+};
+
+// The forward pass on Hopper, where a step of the product is a batch of items. Small maps cut the
+// steps into slices, with blocks of their own.
+struct DeformGroups {
+  static constexpr int kFewestSteps = 8;
+
+  // As many as have registers on a processor.
+  FLOWOPS_INLINE static constexpr int GroupsPerProcessor(int width, bool split) {
+    return split || width == kWidePanel ? 2 : 3;
+  }
+
+  DeformGroups(const DeformLayout& layout, Precision precision)
+      : width(layout.filter_panels > 1 ? precision.PanelFor(layout.conv.filters)
+                                       : DeformLayout::kPanel),
+        panels(CeilDiv(layout.conv.filters, width)),
+        block_groups(width == kWidePanel ? 2 : 1),
+        tiles(int64_t{panels} * CeilDiv(layout.pixels, block_groups * kGroupRows)) {
+    const int room = kProcessors * GroupsPerProcessor(width, !precision.tf32) / block_groups;
+    slice_steps = std::max(
+        kFewestSteps,
+        CeilDiv(layout.item_batches, std::max<int64_t>(1, room / std::max<int64_t>(1, tiles))));
+    slices = CeilDiv(layout.item_batches, slice_steps);
+    writes_output = slices == 1 && (precision.tf32 || precision.type == DType::kFloat32);
+  }
+
+  int width, panels, block_groups;
+  int64_t tiles;
+  int slice_steps, slices;
+  bool writes_output;
 };
 
 // Hands out places in the scratch memory, counted in floats.
@@ -114,20 +145,23 @@ struct DeformScratch {
 };
 
 struct DeformForwardScratch : DeformScratch {
-  DeformForwardScratch(const DeformLayout& layout, DType type)
+  DeformForwardScratch(const DeformLayout& layout, Precision precision)
       : layout(layout),
         slices(int64_t{layout.pixel_batches} * layout.filter_panels, layout.item_batches),
-        writes_output(slices.count == 1 && type == DType::kFloat32),
+        groups(layout, precision),
+        writes_output(slices.count == 1 && precision.type == DType::kFloat32),
         planes(Take(layout.PlaneFloats())),
         // Two panels make one of Hopper's.
         weights(Take(int64_t{CeilDiv(layout.filter_panels, 2)} * 2 * layout.ItemSteps() *
                      layout.kStepFloats)),
-        sums(Take(writes_output ? 0
-                                : int64_t{slices.count} * layout.pixels * layout.conv.filters)) {}
+        sums(Take(int64_t{std::max(writes_output ? 0 : slices.count,
+                                   groups.writes_output ? 0 : groups.slices)} *
+                  layout.pixels * layout.conv.filters)) {}
 
   DeformLayout layout;
   DeformSlices slices;
-  bool writes_output;  // with no float32 sums on the way
+  DeformGroups groups;
+  bool writes_output;  // whether single warps do so, with no float32 sums on the way
   int64_t planes, weights, sums;
 };
 

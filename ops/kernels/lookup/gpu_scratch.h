@@ -7,17 +7,16 @@
 
 namespace flowops {
 
-// For the products a warp owns a square tile of pixels, or as many sorted windows.
-constexpr int kWarpSide = 4;
-// For the maps' gradients a block does, and a slice of the channels.
+// A block owns a square tile of pixels or as many sorted windows, and for the maps' gradients a
+// slice of the channels.
 constexpr int kTileSide = 8, kBlockRows = kTileSide * kTileSide, kSliceBytes = 256;
 
 // The sorted windows of each image.
 struct WindowOrder : WindowBins {
   static constexpr int kBinsPerBlock = 64;
 
-  WindowOrder(const LookupGeometry& g, int side, void* scratch = nullptr)
-      : WindowBins(g, side),
+  explicit WindowOrder(const LookupGeometry& g, void* scratch = nullptr)
+      : WindowBins(g, kTileSide),
         bins(CeilDiv(Count() + 1, kBinsPerBlock) * kBinsPerBlock),
         batch(g.first.batch),
         windows(g.first.pixels),
@@ -31,7 +30,7 @@ struct WindowOrder : WindowBins {
 
   // The first bin starts at 0, which leaves room to say that an image was not sorted.
   FLOWOPS_INLINE void LeaveUnsorted(int n) const { Starts(n)[0] = -1; }
-  FLOWOPS_INLINE bool IsSorted(int n) const { return Starts(n)[0] == 0; }
+  FLOWOPS_INLINE bool IsSorted(int n) const { return data && Starts(n)[0] == 0; }
 
   int bins, batch, windows;
   int* data;
@@ -85,7 +84,7 @@ struct GradientScratch {
     const int64_t pairs =
         int64_t{g.first.batch} * g.second.levels * g.first.pixels * (g.rows + 1) * RowPairs(g);
     if (pairs > 2 * kMaxElements) Refuse("the lookup's gradient is too large: use a smaller batch");
-    cells = WindowOrder(g, kTileSide).Bytes();
+    cells = WindowOrder(g).Bytes();
     parts = cells + CeilDiv(pairs * 2 * SizeOf(type), 16) * 16;
     bytes = parts + sizeof(float) * g.second.batch * g.second.padded_channels * tiles.sums.pixels;
   }

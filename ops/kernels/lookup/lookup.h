@@ -12,7 +12,9 @@ constexpr int kMaxRadius = 256;
 // (first map packed, second map's levels packed, their layout, coords) -> costs
 struct CorrelationLookup : Description {
   CorrelationLookup(const Attributes& attributes, const Shapes& inputs)
-      : second(PyramidLayout::Of(inputs[1], inputs[2])), first(second.OfFirst()) {
+      : second(PyramidLayout::Of(inputs[1], inputs[2])),
+        first(second.OfFirst()),
+        tf32(attributes.Bool("tf32")) {
     Match("the pyramid's first map", inputs[0], "[N, chunks, pixels, 16]", first.packed);
     const Shape& map = first.map;
     coords = Match("coords", inputs[3], "[N, h, w, 2]", {map[0], map[1], map[2], 2});
@@ -26,10 +28,11 @@ struct CorrelationLookup : Description {
   Shapes OutputShapes() const { return {costs}; }
 
   int64_t ScratchBytes(Device device, DType) const {
-    return device == Device::kCpu ? 0 : WindowOrder(geometry, kWarpSide).Bytes();
+    return device == Device::kCpu ? 0 : WindowOrder(geometry).Bytes();
   }
 
   PyramidLayout second, first;
+  bool tf32;
   Shape coords, costs;
   LookupGeometry geometry;
 };

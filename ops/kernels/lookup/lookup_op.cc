@@ -35,8 +35,13 @@ FLOWOPS_REGISTER_OP(MergedLookupGrad)
     .Attr("want_second: bool")
     .Attr(FLOWOPS_FLOAT_TYPE);
 
+FLOWOPS_REGISTER_OP(VolumeKeys)
+    .Input("second: T")
+    .Input("layout: T")
+    .Output("keys: T")
+    .Attr("banded: bool")
+    .Attr(FLOWOPS_FLOAT_TYPE);
+
 FLOWOPS_REGISTER_OP(VolumeFactor).Input("packed: float").Output("factor: float").Attr("left: bool");
 
-FLOWOPS_REGISTER_OP(VolumeLookup)
-    .FLOWOPS_LOOKUP_ARGUMENTS.Input("volume: float")
-    .Output("costs: T");
+FLOWOPS_REGISTER_OP(VolumeLookup).FLOWOPS_LOOKUP_ARGUMENTS.Input("volume: T").Output("costs: T");

@@ -1,6 +1,7 @@
 // The maps' gradients for several reads of one pyramid at once.
 #pragma once
 
+#include "core/kernel_choice.h"
 #include "kernels/lookup/lookup.h"
 
 namespace flowops {
@@ -8,11 +9,12 @@ namespace flowops {
 // (first, second, layout, each read's coords, each read's gradient) -> the packed maps' gradients
 struct MergedLookupGrad : CorrelationLookup {
   static constexpr int kMaxReads = 16, kFirstCoords = 3;
+  static constexpr char kReadByRead[] = "lookup/read_by_read";
 
   MergedLookupGrad(const Attributes& attributes, const Shapes& inputs)
       : CorrelationLookup(attributes, inputs),
         reads(attributes.Int("reads", 1, kMaxReads)),
-        deterministic(attributes.Bool("deterministic")),
+        by_reads(attributes.Bool("deterministic") || IsForced(kReadByRead)),
         one_read(*this, attributes.Bool("want_first"), attributes.Bool("want_second"), false) {
     for (int read = 0; read < reads; ++read) {
       Match("coords", inputs[kFirstCoords + read], "[N, h, w, 2]", coords);
@@ -34,7 +36,8 @@ struct MergedLookupGrad : CorrelationLookup {
     return call;
   }
 
-  // Both maps' float32 sums come first. Under determinism `one_read` gets its outputs and scratch.
+  // Merged, only the second map needs float32 sums. Read by read, both maps' come first. `one_read`
+  // then gets its outputs and scratch.
   int64_t MapElements() const {
     return OutputShapes()[0].elements() + OutputShapes()[1].elements();
   }
@@ -43,12 +46,12 @@ struct MergedLookupGrad : CorrelationLookup {
   }
   int64_t ScratchBytes(Device device, DType type) const {
     if (device == Device::kCpu) return MapElements() * sizeof(float);
-    if (!deterministic) return SumBytes(type);
+    if (!by_reads) return (type != DType::kFloat32) * OutputShapes()[1].elements() * sizeof(float);
     return SumBytes(type) + MapElements() * SizeOf(type) + one_read.ScratchBytes(device, type);
   }
 
   int reads;
-  bool deterministic;
+  bool by_reads;
   CorrelationLookupGrad one_read;
 };
 

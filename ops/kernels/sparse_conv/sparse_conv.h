@@ -8,7 +8,7 @@
 #include "core/kernel_choice.h"
 #include "core/op.h"
 #include "kernels/sparse_conv/product_tiling.h"
-#include "kernels/sparse_conv/tiling.h"
+#include "kernels/sparse_conv/row_tiling.h"
 
 namespace flowops {
 
@@ -68,7 +68,7 @@ struct SparseKernelValues : SparseKernelOp {
 
 struct SparseConvBase : SparseKernelOp {
   SparseConvBase(const Attributes& attributes, const Shapes& inputs)
-      : SparseKernelOp(attributes, inputs) {
+      : SparseKernelOp(attributes, inputs), tf32(attributes.Bool("tf32")) {
     stored = Match("values", inputs[3], "[stored]", stored);
     image = MatchImage("image", inputs[0]);
     conv.groups = attributes.Int("groups", 1, kMaxSide);
@@ -92,11 +92,18 @@ struct SparseConvBase : SparseKernelOp {
     CheckTaps(kernel[0], kernel[1], {output[0], output[1], output[2], channels});
   }
 
-  static constexpr char kProducts[] = "sparse_conv/dense_products";
-  bool MayUseProducts() const {
-    return ProductsFit(conv) && (IsForced(kProducts) || ProductsPay(conv, stored[0]));
+  bool MayUseProducts(DType type) const {
+    return ProductsFit(conv) &&
+           (IsForced(kDenseProducts) || ProductsPay(conv, stored[0], {type, tf32}));
   }
 
+  // For whichever way of streaming a convolution takes.
+  int64_t ArrangedBytes(const Convolution& of) const {
+    return std::max(GpuTiling(of).ArrangedBytes(stored[0], of.filters),
+                    RowTiling(of).ArrangedBytes(stored[0], of.filters));
+  }
+
+  bool tf32;
   Shape image, output;
   Convolution conv;
 };
@@ -112,8 +119,8 @@ struct SparseConv2D : SparseConvBase {
 
   int64_t ScratchBytes(Device device, DType type) const {
     if (device == Device::kCpu) return 0;
-    return std::max(GpuTiling(conv).ArrangedBytes(stored[0]),
-                    MayUseProducts() ? ProductTiling(conv, type).ScratchBytes() : 0);
+    return std::max(ArrangedBytes(conv),
+                    MayUseProducts(type) ? ProductTiling(conv, {type, tf32}).ScratchBytes() : 0);
   }
 
   bool relu;
@@ -137,15 +144,14 @@ struct SparseConv2DGrad : SparseConvBase {
   // turn.
   int64_t ScratchBytes(Device device, DType type) const {
     if (device == Device::kCpu) return 0;
-    const GpuTiling tiling(conv), transposed(conv.Transposed());
     const int64_t streamed =
-        tiling.ArrangedBytes(stored[0]) +
-        std::max<int64_t>(want_image * transposed.ArrangedBytes(stored[0]),
-                          want_values * tiling.Slices() * stored[0] * sizeof(float));
-    if (!MayUseProducts()) return streamed;
-    return std::max({streamed, want_image * ProductTiling(conv.Transposed(), type).ScratchBytes(),
-                     want_values * ValuesTiling(conv, type).ScratchBytes(),
-                     int64_t{ProductTiling::kFlagBytes}});
+        ArrangedBytes(conv) +
+        std::max<int64_t>(want_image * ArrangedBytes(conv.Transposed()),
+                          want_values * GpuTiling(conv).Slices() * stored[0] * sizeof(float));
+    if (!MayUseProducts(type)) return streamed;
+    return std::max({streamed,
+                     want_image * ProductTiling(conv.Transposed(), {type, tf32}).ScratchBytes(),
+                     want_values * ValuesTiling(conv, {type, tf32}).ScratchBytes()});
   }
 
   bool want_image, want_values;

@@ -64,8 +64,23 @@ struct Tiling {
   int tiles;
 };
 
+// A GPU stages planes in chunks, and arranges each filter's stored weights by chunk.
+struct PlaneChunks {
+  FLOWOPS_INLINE int PlaneOf(int channel, int tap) const {
+    return unfolded ? channel * planes_per_channel + tap : channel;
+  }
+
+  // For the entries, each filter's bounds between chunks, and each filter's fault flag.
+  int64_t ArrangedBytes(int64_t stored, int filters) const {
+    return CeilDiv(8 * stored + 4 * int64_t{filters} * (chunks + 2), 16) * 16;
+  }
+
+  bool unfolded;  // whether the window is so large that each tap gets a plane of its own
+  int planes_per_channel, chunk_planes, chunks;
+};
+
 // A warp covers a tile, and shared memory holds one chunk of its planes at a time.
-struct GpuTiling : Tiling {
+struct GpuTiling : Tiling, PlaneChunks {
   static constexpr int kSide = 4, kPatches = 16, kPixels = kSide * kSide * kPatches;
   static constexpr int kPlaneBudget = 56 * 1024 / sizeof(float);  // sm_75 has 64 KB in all
   static constexpr int kSliceFilters = 64, kSliceBlocks = 132;
@@ -86,9 +101,10 @@ struct GpuTiling : Tiling {
     return plane * plane_size + plane / 4 * (128 / chunk_planes);
   }
 
-  // For the entries, each filter's bounds between chunks, and each filter's fault flag.
-  int64_t ArrangedBytes(int64_t stored) const {
-    return CeilDiv(8 * stored + 4 * int64_t{conv.filters} * (chunks + 2), 16) * 16;
+  // Where a weight's pixels start in its chunk, in floats.
+  FLOWOPS_INLINE int OffsetOf(int channel, int tap) const {
+    return PlaneOffset(PlaneOf(channel, tap) % chunk_planes) +
+           (unfolded ? 0 : FirstSlot(tap)) * kPatches;
   }
 
   // The values' gradient is summed over this many sets of tiles, and then over the sets.
@@ -96,8 +112,7 @@ struct GpuTiling : Tiling {
     return std::min(tiles, std::max(1, kSliceBlocks / CeilDiv(conv.filters, kSliceFilters)));
   }
 
-  bool unfolded;  // whether the window is so large that each tap gets a plane of its own
-  int plane_size, row_size, planes_per_channel, chunk_planes, chunks;
+  int plane_size, row_size;
 };
 
 }  // namespace flowops

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cuda/cuda.h"
+#include "cuda/divisor.h"
 #include "kernels/correlation/correlation.h"
-#include "kernels/correlation/cuda/divisor.h"
 
 namespace flowops {
 

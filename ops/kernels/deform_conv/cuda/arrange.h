@@ -55,20 +55,30 @@ __global__ void PlanesKernel(DeformLayout layout, Buffer image, float* __restric
   const PlaneQuad quad(layout);
   if (GlobalThread() < 2 * layout.Pitch()) Store<kQuad>(planes + GlobalThread() * kQuad, {});
   if (!quad.exists) return;
-  Pack<float, kQuad> values;
+  Pack<float, kQuad> values{};
+  if (layout.shared_channels % kQuad == 0 && image.type == DType::kFloat32) {
+    if (quad.channels > 0)
+      values = Load<kQuad>(static_cast<const float*>(image.data) + quad.in_image);
+  } else {
 #pragma unroll
-  for (int i = 0; i < kQuad; ++i)
-    values[i] = i < quad.channels ? ReadFloat(image, quad.in_image + i) : 0;
+    for (int i = 0; i < kQuad; ++i) {
+      if (i < quad.channels) values[i] = ReadFloat(image, quad.in_image + i);
+    }
+  }
   Store(planes + quad.in_planes, values);
 }
 
 // A block writes one step of a right operand, in the order of Mma's lanes. `element(column, t, i)`
 // is word i of the lanes 4g + t.
 template <class Element>
-__device__ __forceinline__ void WriteStep(float* steps, Element element) {
+__device__ __forceinline__ void WriteStep(float* steps, bool tf32, Element element) {
   static_assert(2 * kBlockThreads == kStepFloats);
   const int column = threadIdx.x / 4, t = threadIdx.x % 4;
-  Store<2>(steps + 2 * GlobalThread(), {element(column, t, 0), element(column, t, 1)});
+  const auto word = [&](int i) {
+    const float value = element(column, t, i);
+    return tf32 ? __uint_as_float(RoundToTf32(__float_as_uint(value))) : value;
+  };
+  Store<2>(steps + 2 * GlobalThread(), {word(0), word(1)});
 }
 
 __device__ __forceinline__ float Weight(const DeformLayout& layout, const float* kernel, int item,
@@ -81,32 +91,33 @@ __device__ __forceinline__ float Weight(const DeformLayout& layout, const float*
 }
 
 // [filter panel][item]: an octet's channels by filters.
-__global__ void WeightsKernel(DeformLayout layout, const float* __restrict__ kernel, float* steps) {
+__global__ void WeightsKernel(DeformLayout layout, const float* __restrict__ kernel, bool tf32,
+                              float* steps) {
   unsigned panel = blockIdx.x;
   const int step = TakeCoordinate(panel, layout.ItemSteps());
   const int item = layout.ItemsFeeding(panel).begin + step;
-  WriteStep(steps, [&](int column, int t, int i) {
+  WriteStep(steps, tf32, [&](int column, int t, int i) {
     return Weight(layout, kernel, item, 2 * t + i, panel * kPanel + column);
   });
 }
 
 // [item panel][octet of filters]: filters by the items' channels.
 __global__ void TransposedWeightsKernel(DeformLayout layout, const float* __restrict__ kernel,
-                                        float* steps) {
+                                        bool tf32, float* steps) {
   unsigned panel = blockIdx.x;
   const int step = TakeCoordinate(panel, layout.filter_octets);
   const int first_filter = (layout.FilterOctetsFedBy(panel).begin + step) * kOctet;
-  WriteStep(steps, [&](int column, int t, int i) {
+  WriteStep(steps, tf32, [&](int column, int t, int i) {
     return Weight(layout, kernel, panel * kPanelItems + column / kOctet, column % kOctet,
                   first_filter + t + kQuad * i);
   });
 }
 
 // [octet of pixels][filter panel]: the output's gradient, pixels by filters.
-__global__ void GradientStepsKernel(DeformLayout layout, Buffer gradient, float* steps) {
+__global__ void GradientStepsKernel(DeformLayout layout, Buffer gradient, bool tf32, float* steps) {
   unsigned octet = blockIdx.x;
   const int first_filter = TakeCoordinate(octet, layout.filter_panels) * kPanel;
-  WriteStep(steps, [&](int column, int t, int i) {
+  WriteStep(steps, tf32, [&](int column, int t, int i) {
     const int pixel = octet * kOctet + t + kQuad * i, filter = first_filter + column;
     const bool exists = pixel < layout.pixels && filter < layout.conv.filters;
     return exists ? ReadFloat(gradient, pixel * layout.conv.filters + filter) : 0;

@@ -19,9 +19,9 @@ void LaunchWarps(const GpuCall& call, Kernel kernel, int64_t warps, Arguments...
   Launch(call, kernel, CeilDiv(warps, kWarps), kWarps * kWarp, 0, arguments...);
 }
 
-Sampler ArrangeImage(const GpuCall& call, const DeformLayout& layout, float* planes) {
+Sampler ArrangeImage(const GpuCall& call, const DeformLayout& layout, bool tf32, float* planes) {
   LaunchThreads(call, PlanesKernel, PlaneQuad::Count(layout), layout, call.inputs[0], planes);
-  return {layout, planes, call.inputs[1].as(), call.inputs[3].as()};
+  return {layout, tf32, planes, call.inputs[1].as(), call.inputs[3].as()};
 }
 
 void ConvolveByWarps(const GpuCall& call, const DeformForwardScratch& scratch,
@@ -30,30 +30,31 @@ void ConvolveByWarps(const GpuCall& call, const DeformForwardScratch& scratch,
   const Buffer& output = call.outputs[0];
   float* weights = ScratchAt(call, scratch.weights);
   Launch(call, WeightsKernel, int64_t{layout.filter_panels} * layout.ItemSteps(), kBlockThreads, 0,
-         layout, call.inputs[2].as(), weights);
+         layout, call.inputs[2].as(), sampler.tf32, weights);
   float* sums = scratch.writes_output ? output.as() : ScratchAt(call, scratch.sums);
   LaunchWarps(call, ConvolveKernel,
               int64_t{scratch.slices.count} * layout.filter_panels * layout.pixel_batches, sampler,
               scratch.slices, weights, call.inputs[4].as(), sums);
   if (scratch.writes_output) return;
-  LaunchThreads(call, AddSlicesKernel, output.elements, sums, scratch.slices.count, output);
+  LaunchThreads(call, AddSlicesKernel<1>, output.elements, sums, scratch.slices.count, output);
 }
 
-int64_t GroupCount(const DeformLayout& layout, int width) {
-  return int64_t{CeilDiv(layout.pixels, kGroupWarps * kWarpRows)} *
-         CeilDiv(layout.conv.filters, width);
-}
-
-template <int kWidth>
+template <class Factors, int kWidth>
 void ConvolveByGroups(const GpuCall& call, const DeformForwardScratch& scratch,
                       const Sampler& sampler) {
   const DeformLayout& layout = scratch.layout;
-  const int steps = layout.item_batches;
-  auto* weights = reinterpret_cast<SplitColumns<kWidth>*>(ScratchAt(call, scratch.weights));
-  Launch(call, GroupWeightsKernel<kWidth>, int64_t{steps} * CeilDiv(layout.conv.filters, kWidth),
-         kBlockThreads, 0, layout, steps, call.inputs[2].as(), weights);
-  Launch(call, GroupConvolveKernel<kWidth>, GroupCount(layout, kWidth), kGroupWarps * kWarp,
-         sizeof(Stages<kWidth>), sampler, steps, weights, call.inputs[4].as(), call.outputs[0]);
+  const DeformGroups& groups = scratch.groups;
+  auto* weights = reinterpret_cast<uint32_t*>(ScratchAt(call, scratch.weights));
+  LaunchThreads(call, GroupWeightsKernel<Factors>,
+                int64_t{groups.panels} * layout.item_batches * 2 * kWidth, layout, groups,
+                call.inputs[2].as(), weights);
+  const Buffer& output = call.outputs[0];
+  const Buffer sums{ScratchAt(call, scratch.sums), DType::kFloat32, output.elements};
+  Launch(call, GroupConvolveKernel<Factors, kWidth>, groups.tiles * groups.slices,
+         groups.block_groups * kGroupWarps * kWarp, sizeof(Stages<Factors, kWidth>), sampler,
+         groups, weights, call.inputs[4].as(), groups.writes_output ? output : sums);
+  if (groups.writes_output) return;
+  LaunchThreads(call, AddSlicesKernel<4>, output.elements / 4, sums.as(), groups.slices, output);
 }
 
 void KernelGradient(const GpuCall& call, const DeformGradientScratch& scratch,
@@ -73,7 +74,7 @@ void OtherGradients(const GpuCall& call, const DeformGradientScratch& scratch,
   const Buffer &image = call.outputs[0], &offsets = call.outputs[1], &mask = call.outputs[3];
   float* weights = ScratchAt(call, scratch.weights);
   Launch(call, TransposedWeightsKernel, int64_t{layout.item_panels} * layout.filter_octets,
-         kBlockThreads, 0, layout, call.inputs[2].as(), weights);
+         kBlockThreads, 0, layout, call.inputs[2].as(), sampler.tf32, weights);
   const auto launch = [&](const SampleTargets& targets) {
     const int64_t panels = targets.ordered ? 1 : layout.item_panels;
     LaunchWarps(call, SampleGradientsKernel,
@@ -106,17 +107,17 @@ void OtherGradients(const GpuCall& call, const DeformGradientScratch& scratch,
 
 template <>
 void RunGpu(const DeformConv2D& op, const GpuCall& call) {
-  const DeformForwardScratch scratch({op.conv, op.offset_groups}, call.outputs[0].type);
+  const Precision precision{call.outputs[0].type, op.tf32};
+  const DeformForwardScratch scratch({op.conv, op.offset_groups}, precision);
   const DeformLayout& layout = scratch.layout;
-  const Sampler sampler = ArrangeImage(call, layout, ScratchAt(call, scratch.planes));
-  constexpr int kFewestGroups = 64;  // with fewer, single warps on slices fill a GPU better
+  const Sampler sampler = ArrangeImage(call, layout, op.tf32, ScratchAt(call, scratch.planes));
   const bool fits_groups = op.conv.groups == 1 && op.conv.filters % 4 == 0 && HasGroupMma();
+  const auto by_groups = [&](auto factors, auto width) {
+    ConvolveByGroups<decltype(factors), decltype(width)::value>(call, scratch, sampler);
+  };
   ChooseKernel({
-      {"deform_conv/warp_groups", fits_groups,
-       layout.filter_panels > 1 && GroupCount(layout, kGroupPanel) >= kFewestGroups,
-       [&] { ConvolveByGroups<kGroupPanel>(call, scratch, sampler); }},
-      {"deform_conv/narrow_groups", fits_groups, GroupCount(layout, kPanel) >= 4 * kFewestGroups,
-       [&] { ConvolveByGroups<kPanel>(call, scratch, sampler); }},
+      {"deform_conv/warp_groups", fits_groups, true,
+       [&] { WithFactors<8, true>(precision, scratch.groups.width, by_groups); }},
       {"deform_conv/warps", true, true, [&] { ConvolveByWarps(call, scratch, sampler); }},
   });
 }
@@ -125,10 +126,10 @@ template <>
 void RunGpu(const DeformConv2DGrad& op, const GpuCall& call) {
   const DeformGradientScratch scratch = op.GpuScratch();
   const DeformLayout& layout = scratch.layout;
-  const Sampler sampler = ArrangeImage(call, layout, ScratchAt(call, scratch.planes));
+  const Sampler sampler = ArrangeImage(call, layout, op.tf32, ScratchAt(call, scratch.planes));
   Launch(call, GradientStepsKernel,
          int64_t{layout.pixel_batches} * kLaneRows * layout.filter_panels, kBlockThreads, 0, layout,
-         call.inputs[4], ScratchAt(call, scratch.gradient));
+         call.inputs[4], op.tf32, ScratchAt(call, scratch.gradient));
   if (op.want_kernel) KernelGradient(call, scratch, sampler);
   if (op.want_image || op.want_offsets || call.outputs[3].data) {
     OtherGradients(call, scratch, sampler, op.deterministic);

@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksPerProcessor)
         const Pack<float, 2> pair = sampler.Masked(batch[item][8 * i + lane.g], 2 * lane.t);
         left[i / 2][i % 2] = pair[0], left[i / 2][i % 2 + 2] = pair[1];
       }
-      tile.Add(left, weights);
+      tile.Add(sampler.tf32, left, weights);
     }
   }
 
@@ -61,13 +61,18 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksPerProcessor)
   }
 }
 
+template <int N>
 __global__ void AddSlicesKernel(const float* __restrict__ sums, int slices, Buffer output) {
-  if (GlobalThread() >= output.elements) return;
-  float sum = 0;
+  const int64_t first = N * GlobalThread();
+  if (first >= output.elements) return;
+  Pack<float, N> sum{};
 #pragma unroll 4
-  for (int slice = 0; slice < slices; ++slice)
-    sum += sums[slice * output.elements + GlobalThread()];
-  WriteFloats<1>(output, GlobalThread(), {sum});
+  for (int slice = 0; slice < slices; ++slice) {
+    const Pack<float, N> own = Load<N>(sums + slice * output.elements + first);
+#pragma unroll
+    for (int i = 0; i < N; ++i) sum[i] += own[i];
+  }
+  WriteFloats(output, first, sum);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// output = samples x weights on Hopper's own instructions. A block owns 64 pixels and a panel of
-// `kWidth` filters. A step of the product is a batch of items.
+// output = samples x weights on Hopper's own instructions. A group owns 64 pixels and a panel of
+// `kWidth` filters, for a slice of the items. A lane's run is a pair of channels of two items.
 #pragma once
 
 #include "cuda/group_product.h"
@@ -8,67 +8,93 @@
 namespace flowops {
 namespace {
 
-static_assert(kStepTerms == kBatchItems * kOctet && kGroupWarps == kWarps);
+static_assert(kStepTerms == kBatchItems * kOctet);
 
-// [panel][batch of items], a block each. A lane's four terms are a pair of channels of two items.
-template <int kWidth>
-__global__ void GroupWeightsKernel(DeformLayout layout, int steps, const float* __restrict__ kernel,
-                                   SplitColumns<kWidth>* columns) {
-  unsigned panel = blockIdx.x;
-  const int first_item = TakeCoordinate(panel, steps) * kBatchItems;
-  const int column = threadIdx.x % kWidth, filter = panel * kWidth + column;
-#pragma unroll 2
-  for (int term = threadIdx.x / kWidth * 2; term < kStepTerms; term += kBlockThreads / kWidth * 2) {
-    const int item = first_item + term / kHalfTerms * 2 + term / 2 % 2;
-    const int channel = term % kHalfTerms / 4 * 2;
-    const SplitPair parts = Split(Weight(layout, kernel, item, channel, filter),
-                                  Weight(layout, kernel, item, channel + 1, filter));
-    uint32_t* high = columns[blockIdx.x].High(column, term);
-    high[0] = parts.high, high[SplitColumns<kWidth>::kToLow] = parts.low;
-  }
+// [panel][batch of items]. A thread owns half a step of a filter.
+template <class Factors>
+__global__ void GroupWeightsKernel(DeformLayout layout, DeformGroups groups,
+                                   const float* __restrict__ kernel, uint32_t* steps) {
+  unsigned panel = GlobalThread();
+  const int column = TakeCoordinate(panel, groups.width), half = TakeCoordinate(panel, 2);
+  const int step = TakeCoordinate(panel, layout.item_batches);
+  if (panel >= groups.panels) return;
+  steps +=
+      (int64_t{panel} * layout.item_batches + step) * StepWords(groups.width, Factors::kSlices);
+  WriteColumn<Factors>(steps, groups.width, column, half, [&](int t, int i) {
+    return Weight(layout, kernel, step * kBatchItems + 2 * half + i / 2, 2 * t + i % 2,
+                  panel * groups.width + column);
+  });
 }
 
-template <int kWidth>
-__global__ void __launch_bounds__(kGroupWarps* kWarp, 2)
-    GroupConvolveKernel(Sampler sampler, int steps, const SplitColumns<kWidth>* weights,
+// Unless `groups.writes_output`, `output` is the slices' float32 sums.
+template <class Factors, int kWidth>
+__global__ void __launch_bounds__(DeformGroups::GroupsPerProcessor(kWidth, kIsSplit<Factors>) *
+                                      kGroupWarps * kWarp,
+                                  1)
+    GroupConvolveKernel(Sampler sampler, DeformGroups groups, const uint32_t* weights,
                         const float* __restrict__ bias, Buffer output) {
-  const int filters = sampler.layout.conv.filters;
+  constexpr int kWarps = (kWidth == kWidePanel ? 2 : 1) * kGroupWarps;
+  constexpr int kStepWords = StepWords(kWidth, Factors::kSlices),
+                kAhead = kWidth == kGroupPanel ? 1 : 2;
+  const DeformLayout& layout = sampler.layout;
   unsigned tile = blockIdx.x;
-  const int panel = TakeCoordinate(tile, CeilDiv(filters, kWidth));
-  const int first_pixel = (tile * kGroupWarps + WarpInBlock()) * kWarpRows;
+  const int panel = TakeCoordinate(tile, groups.panels),
+            slice = TakeCoordinate(tile, groups.slices);
+  const int first_pixel = (tile * kWarps + WarpInBlock()) * kWarpRows;
+  const int first_step = slice * groups.slice_steps;
   const MmaLane lane;
-  SampleBatch& batch = BatchOfWarp();
-  int first_item = 0;
+  // Steps take the two halves of the batch's rows in turn, since they are located ahead.
+  SampleBatch& batch = BatchOfWarp<kWarps>();
+  int first_item = first_step * kBatchItems, located = kWarpRows, used = kWarpRows;
   auto offsets = sampler.ReadOffsets<kWarpRows>(first_pixel, first_item);
-  const auto load_samples = [&](int half, LaneTerms& terms) {
+  using Taps = Pack<Pack<SampleTaps, 2>, 2>;  // [row][item]
+  const auto load_taps = [&](int half) {
     if (half == 0) {
-      sampler.LocateBatch(first_pixel, first_item, offsets, batch);
+      sampler.LocateBatch(first_pixel, first_item, offsets, batch, located ^= kWarpRows);
       first_item += kBatchItems;
-      offsets = sampler.ReadOffsets<kWarpRows>(first_pixel, first_item);  // a step ahead
+      offsets = sampler.ReadOffsets<kWarpRows>(first_pixel, first_item);
     }
+    Taps taps;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const Sample sample = batch[2 * half + i / 2][8 * (i % 2) + lane.g];
-      const Pack<float, 2> pair = sampler.Masked(sample, 2 * lane.t);
-      terms[i % 2][i / 2 * 2] = pair[0], terms[i % 2][i / 2 * 2 + 1] = pair[1];
+      taps[i % 2][i / 2] =
+          sampler.Read(batch[2 * half + i / 2][located + 8 * (i % 2) + lane.g], 2 * lane.t);
+    }
+    return taps;
+  };
+  const auto words_of = [&](int half, const Taps& taps, int row) {
+    if (half == 0 && row == 0) used ^= kWarpRows;
+    const auto pair = [&](int item) {
+      return taps[row][item].Masked(batch[2 * half + item][used + 8 * row + lane.g]);
+    };
+    const Pack<float, 2> near = pair(0), far = pair(1);
+    return Factors::Of({near[0], near[1], far[0], far[1]});
+  };
+  weights += (int64_t{panel} * layout.item_batches + first_step - 1) * kStepWords;
+  const auto sums = GroupProduct<Factors, kWidth, kAhead, true>(
+      min(groups.slice_steps, layout.item_batches - first_step),
+      [&] { return weights += kStepWords; }, load_taps, words_of);
+
+  const int filters = layout.conv.filters;
+  const auto write = [&](auto* to) {
+#pragma unroll
+    for (int j = 0; j < kWidth / 16; ++j) {
+      const int filter = panel * kWidth + 16 * j + 4 * lane.t;
+      const Quad starts = bias && slice == 0 && filter < filters ? Load<4>(bias + filter) : Quad{};
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        Quad quad = sums.At(row, j);
+#pragma unroll
+        for (int k = 0; k < 4; ++k) quad[k] += starts[k];
+        const int pixel = first_pixel + 8 * row + lane.g;
+        if (pixel < layout.pixels && filter < filters) Store(to + (pixel * filters + filter), quad);
+      }
     }
   };
-  weights += panel * steps;
-  const auto sums = GroupProduct<kWidth>(steps, [&] { return weights++; }, load_samples);
-
-#pragma unroll
-  for (int i = 0; i < 2 * kWidth / 16; ++i) {
-    const int pixel = first_pixel + i % 2 * 8 + lane.g;
-    const int filter = panel * kWidth + i / 2 * 16 + 4 * lane.t;
-    if (pixel >= sampler.layout.pixels || filter >= filters) continue;
-    Quad quad = sums.At(i % 2, i / 2);
-    if (bias) {
-      const Quad starts = Load<4>(bias + filter);
-#pragma unroll
-      for (int k = 0; k < 4; ++k) quad[k] += starts[k];
-    }
-    WriteFloats(output, pixel * filters + filter, quad);
-  }
+  if (output.type == DType::kFloat32)
+    return write(static_cast<float*>(output.data) + slice * output.elements);
+  if constexpr (sizeof(typename Factors::Element) == 2)
+    write(static_cast<typename Factors::Element*>(output.data));
 }
 
 }  // namespace

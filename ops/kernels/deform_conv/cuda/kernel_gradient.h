@@ -38,7 +38,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksPerProcessor)
             sampler.Masked(batch[i / 2 * 2 + item][pixel + i % 2 * 4 + lane.t], channel);
         left[i / 2][i % 2 * 2] = pair[0], left[i / 2][i % 2 * 2 + 1] = pair[1];
       }
-      tile.Add(left, gradient);
+      tile.Add(sampler.tf32, left, gradient);
       gradient += int64_t{layout.filter_panels} * kStepFloats;
     }
   }

@@ -131,9 +131,9 @@ __device__ __forceinline__ void AddFixedShares(const Sample sample, Pack<float, 
   }
 }
 
-__device__ __forceinline__ TileSums SampleGradients(const DeformLayout& layout, int first_pixel,
-                                                    int panel, const float* gradient,
-                                                    const float* weights) {
+__device__ __forceinline__ TileSums SampleGradients(const DeformLayout& layout, bool tf32,
+                                                    int first_pixel, int panel,
+                                                    const float* gradient, const float* weights) {
   const MmaLane lane;
   const DeformLayout::Range octets = layout.FilterOctetsFedBy(panel);
   const int64_t row_floats = int64_t{layout.filter_panels} * kStepFloats;
@@ -149,7 +149,7 @@ __device__ __forceinline__ TileSums SampleGradients(const DeformLayout& layout, 
       const float* from = gradient + i * row_floats + octet * kOctet * kOctet;
       left[i / 2][i % 2] = from[0], left[i / 2][i % 2 + 2] = from[kQuad * kOctet];
     }
-    tile.Add(left, weights);
+    tile.Add(tf32, left, weights);
   }
   return tile;
 }
@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocksPerProcessor)
   unsigned largest = 0;
 #pragma unroll 1
   for (int panel = first_panel; panel < end_panel; ++panel) {
-    TileSums tile = SampleGradients(layout, first_pixel, panel, gradient, weights);
+    TileSums tile = SampleGradients(layout, sampler.tf32, first_pixel, panel, gradient, weights);
     const int end = min(layout.items, (panel + 1) * kPanelItems);
 #pragma unroll 1
     for (int first = panel * kPanelItems; first < end; first += kBatchItems) {

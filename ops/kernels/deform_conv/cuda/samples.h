@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/bilinear.h"
+#include "cuda/divisor.h"
 #include "cuda/split_products.h"
 #include "kernels/deform_conv/cuda/arrange.h"
 
@@ -25,8 +26,9 @@ using SampleBatch = Sample[kBatchItems][kBatchPixels + 2];  // padded against ba
 
 // Two neighbouring channels of the four pixels around a sample.
 struct SampleTaps {
-  __device__ __forceinline__ float Value(int channel, const Sample& sample) const {
-    return Blend(channels[channel], sample.fraction_x, sample.fraction_y);
+  __device__ __forceinline__ Pack<float, 2> Masked(const Sample sample) const {
+    return {sample.mask * Blend(channels[0], sample.fraction_x, sample.fraction_y),
+            sample.mask * Blend(channels[1], sample.fraction_x, sample.fraction_y)};
   }
 
   float channels[2][4];
@@ -40,10 +42,23 @@ struct LaneOffsets {
 };
 
 struct Sampler {
+  Sampler(const DeformLayout& layout, bool tf32, const float* planes, const float* offsets,
+          const float* mask)
+      : layout(layout),
+        tf32(tf32),
+        planes(planes),
+        offsets(offsets),
+        mask(mask),
+        taps(layout.conv.Taps()),
+        shared_octets(layout.shared_octets),
+        kernel_width(layout.conv.x.kernel),
+        across(layout.conv.x.outputs),
+        down(layout.conv.y.outputs) {}
+
   // Where an item's mask is among those of a pixel, and half of where its offsets are.
-  __device__ __forceinline__ int Slot(int item) const {
-    const int taps = layout.conv.Taps();
-    return item / taps / layout.shared_octets * taps + item % taps;
+  __device__ __forceinline__ int Slot(unsigned item) const {
+    const int tap = taps.Take(item);
+    return shared_octets.Divide(item) * taps.value + tap;
   }
   __device__ __forceinline__ int Slots() const { return layout.offset_groups * layout.conv.Taps(); }
 
@@ -65,22 +80,23 @@ struct Sampler {
 
   __device__ __forceinline__ void LocateBatch(int first_pixel, int first_item,
                                               SampleBatch& batch) const {
-    LocateBatch(first_pixel, first_item, ReadOffsets<kBatchPixels>(first_pixel, first_item), batch);
+    LocateBatch(first_pixel, first_item, ReadOffsets<kBatchPixels>(first_pixel, first_item), batch,
+                0);
   }
 
-  // The whole warp must call it.
+  // Fills the batch from `first_row` on. The whole warp must call it.
   template <int kPixels>
   __device__ __forceinline__ void LocateBatch(int first_pixel, int first_item,
-                                              const LaneOffsets<kPixels>& read,
-                                              SampleBatch& batch) const {
+                                              const LaneOffsets<kPixels>& read, SampleBatch& batch,
+                                              int first_row) const {
     const Convolution& conv = layout.conv;
     const MmaLane lane;
     const int item = min(first_item + lane.t, layout.items - 1);
     unsigned n = min(first_pixel + lane.index, layout.pixels - 1), octet = item;
-    const int own_x = TakeCoordinate(n, conv.x.outputs) * conv.x.stride - conv.x.padding;
-    const int own_y = TakeCoordinate(n, conv.y.outputs) * conv.y.stride - conv.y.padding;
-    unsigned tap = TakeCoordinate(octet, conv.Taps());
-    const int tap_x = TakeCoordinate(tap, conv.x.kernel) * conv.x.dilation;
+    const int own_x = across.Take(n) * conv.x.stride - conv.x.padding;
+    const int own_y = down.Take(n) * conv.y.stride - conv.y.padding;
+    unsigned tap = taps.Take(octet);
+    const int tap_x = kernel_width.Take(tap) * conv.x.dilation;
     const int tap_y = tap * conv.y.dilation;
     __syncwarp();
 #pragma unroll
@@ -92,8 +108,9 @@ struct Sampler {
           (first_pixel + row < layout.pixels) & (first_item + lane.t < layout.items);
       const bool meets =
           Inside(x.index + 1, conv.x.size + 1) & Inside(y.index + 1, conv.y.size + 1);
-      batch[lane.t][row] = {exists & meets ? layout.Cell(image, octet, y.index, x.index) : 0,
-                            x.fraction, y.fraction, exists ? read.masks[i] : 0};
+      batch[lane.t][first_row + row] = {
+          exists & meets ? layout.Cell(image, octet, y.index, x.index) : 0, x.fraction, y.fraction,
+          exists ? read.masks[i] : 0};
     }
     __syncwarp();
   }
@@ -101,33 +118,40 @@ struct Sampler {
   __device__ __forceinline__ SampleTaps Read(const Sample& sample, int channel) const {
     const float* top = planes + channel + int64_t{sample.cell} * kOctet;
     const float* bottom = top + layout.Pitch() * kOctet;
-    SampleTaps taps;
+    SampleTaps read;
 #pragma unroll
     for (int tap = 0; tap < 4; ++tap) {
       const Pack<float, 2> pair = Load<2>((tap < 2 ? top : bottom) + tap % 2 * kOctet);
-      taps.channels[0][tap] = pair[0], taps.channels[1][tap] = pair[1];
+      read.channels[0][tap] = pair[0], read.channels[1][tap] = pair[1];
     }
-    return taps;
+    return read;
   }
 
   __device__ __forceinline__ Pack<float, 2> Masked(const Sample sample, int channel) const {
-    const SampleTaps taps = Read(sample, channel);
-    return {sample.mask * taps.Value(0, sample), sample.mask * taps.Value(1, sample)};
+    return Read(sample, channel).Masked(sample);
   }
 
   DeformLayout layout;
+  bool tf32;
   const float *planes, *offsets, *mask;
+  Divisor taps, shared_octets, kernel_width, across, down;
 };
 
 struct TileSums {
   // Adds a step: two of Mma's `a`, times what WriteStep wrote.
+  __device__ __forceinline__ void Add(bool tf32, const float (&left)[2][4], const float* step) {
+    tf32 ? Add<false>(left, step) : Add<true>(left, step);
+  }
+
+  template <bool kExact>
   __device__ __forceinline__ void Add(const float (&left)[2][4], const float* step) {
-    SplitWords<float, 4> a[2][1];
+    SplitWords<float, 4, kExact> a[2][1];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) a[i / 4][0].Set(i % 4, __float_as_uint(left[i / 4][i % 4]));
+    for (int i = 0; i < 8; ++i)
+      a[i / 4][0].Set(i % 4, Rounded<kExact>(__float_as_uint(left[i / 4][i % 4])));
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
-      SplitWords<float, 2> b[2][1];
+      SplitWords<float, 2, kExact> b[2][1];
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
         const Pack<float, 2> words = Load<2>(step + 2 * ((2 * pair + j) * kWarp + MmaLane().index));
@@ -159,8 +183,9 @@ struct TileSums {
   float sums[kPairs][2][2][4] = {};
 };
 
+template <int kBlockWarps = kWarps>
 __device__ __forceinline__ SampleBatch& BatchOfWarp() {
-  __shared__ SampleBatch batches[kWarps];
+  __shared__ SampleBatch batches[kBlockWarps];
   return batches[threadIdx.x / kWarp];
 }
 

@@ -426,7 +426,7 @@ void RunCpu<kTarget>(const CorrelationLookupGrad& op, const CpuCall& call) {
   }
 }
 
-// Only a GPU gains by the next three ops. These kernels run a graph that was traced for one.
+// Only a GPU gains by the next ops. These kernels run a graph that was traced for one.
 
 template <>
 void RunCpu<kTarget>(const MergedLookupGrad& op, const CpuCall& call) {
@@ -438,6 +438,20 @@ void RunCpu<kTarget>(const MergedLookupGrad& op, const CpuCall& call) {
       for (int64_t i = 0; i < sums.elements; i += kLanes, from += kLanes) {
         Store(sums.as() + i, Load(sums.as() + i) + Load(from));
       }
+    }
+  }
+}
+
+template <>
+void RunCpu<kTarget>(const VolumeKeys& op, const CpuCall& call) {
+  const PyramidGeometry& g = op.second.geometry;
+  const int columns = op.keys[op.keys.rank() - 2], bands = op.bands.banded ? op.bands.count : 1;
+  float* to = call.outputs[0].as();
+  for (int key = 0; key < g.batch * bands * columns; ++key) {
+    const int pixel = op.bands.Pixel(g, key / columns % bands, key % columns);
+    for (int c = 0; c < g.padded_channels; c += kLanes, to += kLanes) {
+      Store(to, pixel < 0 ? Vec{}
+                          : Load(call.inputs[0].as() + g.Offset(key / columns / bands, pixel, c)));
     }
   }
 }

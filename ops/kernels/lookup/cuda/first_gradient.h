@@ -29,11 +29,11 @@ __device__ __forceinline__ int ListPairs(const LookupGeometry& g, const Level& l
 }
 
 // `own` are the warp's windows g and g + 8.
-template <class T>
+template <class T, bool kExact>
 __device__ __forceinline__ void AddBox(const LookupGeometry& g, const CellPair<T>* cells,
                                        const T* second, int n, const Level& level,
                                        const PixelBox& box, const Item (&own)[2], Item* list,
-                                       WeightedSums<T>& sums) {
+                                       WeightedSums<T, kExact>& sums) {
   const auto pixel_to_copy = [&](int step) {
     const Item pair = list[step * kStepPairs + PixelStage<T>::OwnPixel() / 2];
     const int side = PixelStage<T>::OwnPixel() % 2;
@@ -57,13 +57,13 @@ __device__ __forceinline__ void AddBox(const LookupGeometry& g, const CellPair<T
   }
 }
 
-template <class T>
+template <class T, bool kExact>
 __device__ __forceinline__ void FirstGradient(const LookupGeometry& g, int slices,
                                               const Windows<T>& windows, unsigned block, Item* list,
                                               const T* second, T* out) {
   // Wide enough for a run along a strip, or around its end.
   constexpr int kRowReach = 2 * kTileSide, kColumnReach = kBlockRows;
-  WeightedSums<T> sums(g.first, TakeCoordinate(block, slices));
+  WeightedSums<T, kExact> sums(g.first, TakeCoordinate(block, slices));
   const int first_place = TakeCoordinate(block, RunsPerImage(g)) * kBlockRows, n = block;
   const int warp = WarpInBlock(), row = warp * kWarpRows + MmaLane().g;
   const auto pixel_at = [&](int place) {
@@ -88,7 +88,8 @@ __device__ __forceinline__ void FirstGradient(const LookupGeometry& g, int slice
         return WindowItem(g, FirstCell(g, n, index, first_place + at), CornerOfLane(member, at),
                           -1);
       };
-      AddBox<T>(g, windows.cells, second, n, level, box, {item(row), item(row + 8)}, list, sums);
+      AddBox<T, kExact>(g, windows.cells, second, n, level, box, {item(row), item(row + 8)}, list,
+                        sums);
     };
     ForEachGroup<kWarp, 2>(g, level, {corner(0), corner(1)}, {kRowReach, kColumnReach}, add);
   }

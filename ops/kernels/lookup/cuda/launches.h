@@ -11,10 +11,10 @@ WindowOrder SortWindows(const LookupGeometry& g, const GpuCall& call);
 // The same for the products, but only in the images whose flow is not smooth.
 WindowOrder SortScatteredWindows(const LookupGeometry& g, const GpuCall& call);
 
-void LaunchCosts(const LookupGeometry& g, const GpuCall& call);
+void LaunchCosts(const CorrelationLookup& op, const GpuCall& call);
 void LaunchMapGradients(const CorrelationLookupGrad& op, const GpuCall& call);
 
 // Shares the forward kernel, since it needs the same products.
-void LaunchCoordsGradient(const LookupGeometry& g, const GpuCall& call);
+void LaunchCoordsGradient(const CorrelationLookup& op, const GpuCall& call);
 
 }  // namespace flowops

@@ -65,16 +65,17 @@ struct Maps {
 };
 
 // One launch for both, so that the second map's short blocks fill the gaps that long ones leave.
-template <class T>
+template <class T, bool kExact>
 __global__ void __launch_bounds__(kGradientThreads, 4)
     MapsKernel(LookupGeometry g, SecondTiles tiles, Windows<T> windows, Maps<T> maps,
                int first_blocks) {
   __shared__ Item list[kListed];
   if (blockIdx.x < first_blocks) {
-    FirstGradient(g, tiles.slices, windows, blockIdx.x, list, maps.second, maps.first_gradient);
+    FirstGradient<T, kExact>(g, tiles.slices, windows, blockIdx.x, list, maps.second,
+                             maps.first_gradient);
   } else {
-    SecondGradient(g, tiles, windows, blockIdx.x - first_blocks, list, maps.first, maps.parts,
-                   maps.second_gradient);
+    SecondGradient<T, kExact>(g, tiles, windows, blockIdx.x - first_blocks, list, maps.first,
+                              maps.parts, maps.second_gradient);
   }
 }
 
@@ -103,7 +104,7 @@ __global__ void AddPartsKernel(PyramidGeometry g, SecondTiles tiles,
   Store(out + g.Offset(n, pixel, channel), sum);
 }
 
-template <class T>
+template <class T, bool kExact>
 void LaunchTypedGradients(const CorrelationLookupGrad& op, const GpuCall& call) {
   const LookupGeometry& g = op.geometry;
   const GradientScratch layout(g, call.inputs[0].type);
@@ -119,8 +120,8 @@ void LaunchTypedGradients(const CorrelationLookupGrad& op, const GpuCall& call) 
   const Maps<T> maps{call.inputs[0].as<T>(), call.inputs[1].as<T>(), call.outputs[0].as<T>(),
                      call.outputs[1].as<T>(), reinterpret_cast<float*>(scratch + layout.parts)};
   const int first_blocks = op.want_first ? g.first.batch * RunsPerImage(g) * tiles.slices : 0;
-  Launch(call, MapsKernel<T>, first_blocks + (op.want_second ? tiles.blocks : 0), kGradientThreads,
-         kShared, g, tiles, windows, maps, first_blocks);
+  Launch(call, MapsKernel<T, kExact>, first_blocks + (op.want_second ? tiles.blocks : 0),
+         kGradientThreads, kShared, g, tiles, windows, maps, first_blocks);
   if (!op.want_second) return;
   LaunchThreads(call, AddPartsKernel<T>,
                 g.second.batch * tiles.split_pixels * (g.second.padded_channels / 4), g.second,
@@ -130,14 +131,15 @@ void LaunchTypedGradients(const CorrelationLookupGrad& op, const GpuCall& call) 
 }  // namespace
 
 void LaunchMapGradients(const CorrelationLookupGrad& op, const GpuCall& call) {
-  WithFloatType(call.inputs[0].type,
-                [&](auto zero) { LaunchTypedGradients<decltype(zero)>(op, call); });
+  WithPrecision(call.inputs[0].type, op.tf32, [&](auto zero, auto exact) {
+    LaunchTypedGradients<decltype(zero), decltype(exact)::value>(op, call);
+  });
 }
 
 template <>
 void RunGpu(const CorrelationLookupGrad& op, const GpuCall& call) {
   if (op.want_first || op.want_second) LaunchMapGradients(op, call);
-  if (op.want_coords) LaunchCoordsGradient(op.geometry, call);
+  if (op.want_coords) LaunchCoordsGradient(op, call);
 }
 
 }  // namespace flowops

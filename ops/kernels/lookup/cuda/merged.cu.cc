@@ -1,156 +1,289 @@
-// The maps' gradients for many reads. A pixel's windows mostly overlap, so their weights are summed
-// first, and multiplied once. A block owns 8 x 8 pixels of the first map at one level, and visits
-// each 8 x 8 square of the level that their windows reach. A warp owns 32 channels of one product:
+// The maps' gradients for many reads. A query's windows mostly overlap, so their weights are summed
+// first, and multiplied once. A block owns a tile of the first map, and visits each region of each
+// level that its windows reach. Half of its warps take either product, for 32 channels each:
 //
-//   first's gradient  += weights   x the level's square     added to memory at the end
-//   second's gradient += weights^T x the first map's square  added after each square
+//   first's gradient  += weights   x a patch of keys      kept in registers, and written at the end
+//   second's gradient += weights^T x a strip of queries   added to memory after each patch
 #include "core/kernel_choice.h"
-#include "cuda/split_products.h"
 #include "kernels/lookup/cuda/launches.h"
 #include "kernels/lookup/cuda/merged_weights.h"
 
 namespace flowops {
 namespace {
 
-constexpr int kWarpChannels = 32, kMostWarps = 16, kFewestWarps = 4;
-constexpr int kStrips = kSquare / kWarpRows;
+constexpr int kWarpChannels = 32, kMostWarps = 16, kFewestWarps = 8;
 static_assert(kChannelMultiple % kWarpChannels == 0);
 
-// 8 x 8 pixels of one plane of a packed map.
-struct Square {
-  // The last row and column stand in for any after them.
-  __device__ __forceinline__ int Offset(int y, int x) const {
-    return first + (min(y, last_y) * width + min(x, last_x)) * kChunkChannels;
+// A sum of 16 terms takes this many Mmas. Lane t brings terms 4t to 4t + 3.
+template <class T>
+constexpr int kDepth = sizeof(T) / 2;
+
+// The lane's channels of four terms. Column g of product c is channel c of the lanes 4g + t.
+template <class T>
+struct Terms {
+  __device__ __forceinline__ void Read(int term, const T* from) {
+    words[term] = *reinterpret_cast<const Pack<uint32_t, sizeof(T)>*>(from);
   }
 
-  int first, width, last_y, last_x, plane;  // `plane` leads to the next chunk of channels
+  // Word i of Mma's `b`, counted through the depth.
+  template <bool kExact>
+  __device__ __forceinline__ uint32_t Word(int c, int i) const {
+    if constexpr (std::is_same_v<T, float>) return Rounded<kExact>(words[i][c]);
+    return Halves(words[2 * i][c / 2], words[2 * i + 1][c / 2], c % 2);
+  }
+
+  Pack<uint32_t, sizeof(T)> words[4];
 };
 
-__device__ __forceinline__ Square SquareAt(const PyramidGeometry& g, const Level& level, int n,
-                                           int channel, Corner corner) {
-  return {g.Offset(n, level.Pixel(corner.top, corner.left), channel), level.width,
-          level.height - 1 - corner.top, level.width - 1 - corner.left, g.pixels * kChunkChannels};
+// `weight(row, term)` is for rows g and g + 8.
+template <class T, bool kExact, class Weight>
+__device__ __forceinline__ void AddWeighted(float (*sums)[4][4], int depth, Weight weight,
+                                            const SplitWords<T, 2, kExact> (&b)[4][1]) {
+  SplitWords<T, 4, kExact> a[1][1];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (std::is_same_v<T, float>) {
+      a[0][0].Set(i, Rounded<kExact>(__float_as_uint(weight(i % 2, 2 * depth + i / 2))), true);
+    } else {
+      a[0][0].Set(i, PackHalves<T>(weight(i % 2, i / 2 * 2), weight(i % 2, i / 2 * 2 + 1)));
+    }
+  }
+  AddProducts(sums, a, b);
 }
 
-// A warp's sums for a square. Column g of product j is channel j of a quad of channels. The quads
-// are so ordered that the lanes of a pixel end up with a whole chunk.
-template <class T>
-struct SquareSums {
-  // The weight of input pixel k in output pixel i is weights[i * output_step + k * input_step].
-  __device__ __forceinline__ void Add(const float* weights, int output_step, int input_step,
-                                      const T* map, const Square& input) {
+// One warp's part in the products. For the first map's gradient it holds the sums of its strips,
+// and for the second's the words of all the queries.
+template <class T, bool kExact>
+struct WarpProducts {
+  using Merged = MergedWeights<T>;
+  using Touched = Pack<unsigned, kStrips>;
+
+  static __device__ __forceinline__ Corner PatchAt(unsigned patch) {
+    return {int(patch / kPatchesAcross * kPatchSide), int(patch % kPatchesAcross * kPatchSide)};
+  }
+
+  // The terms are a patch's pixels: lane t has a column. Rows g and g + 8 are queries 2g and 2g
+  // + 1.
+  __device__ __forceinline__ void AddKeys(const PyramidGeometry& g, const T* second,
+                                          const Level& level, const PixelBox& region,
+                                          Touched touched, const float* weights) {
+    constexpr int kAhead = !std::is_same_v<T, float> ? 2 : 1;
     const MmaLane lane;
-    weights += lane.g * output_step + lane.t * input_step;
-    map += lane.g % 2 * input.plane + lane.g / 2 * 4;
-    const auto fetch = [&](int y, int half) {
-      return *reinterpret_cast<const Pack<T, 4>*>(map + input.Offset(y, lane.t + 4 * half));
-    };
-    Pack<T, 4> next[2] = {fetch(0, 0), fetch(0, 1)};
-#pragma unroll 1
-    for (int y = 0; y < kSide; ++y, weights += kSide * input_step) {
-      SplitWords<float, 2> b[4][1];
+    unsigned pending = 0;
 #pragma unroll
-      for (int i = 0; i < 8; ++i)
-        b[i / 2][0].Set(i % 2, __float_as_uint(float(next[i % 2][i / 2])));
-      next[0] = fetch(y + 1, 0), next[1] = fetch(y + 1, 1);
+    for (int strip = 0; strip < kStrips; ++strip) {
+      if (!Owns(strip)) touched[strip] = 0;
+      pending |= touched[strip];
+    }
+    const unsigned start = g.Offset(n, level.start, channel + 4 * lane.g);
+    Terms<T> keys[kAhead] = {};
+    unsigned unread = pending;
+    const auto read = [&](Terms<T>& terms) {
+      if (!unread) return;
+      const Corner at = PatchAt(__ffs(unread) - 1);
+      unread &= unread - 1;
+      // The region's last row and column stand in for any after them.
+      const int x = min(region.left + at.left + lane.t, region.right - 1);
+#pragma unroll
+      for (int row = 0; row < kPatchSide; ++row) {
+        const int y = min(region.top + at.top + row, region.bottom - 1);
+        terms.Read(row, second + (start + (y * level.width + x) * kChunkChannels));
+      }
+    };
+#pragma unroll
+    for (int slot = 0; slot < kAhead; ++slot) read(keys[slot]);
+    weights += lane.t * Merged::kCellPitch + 2 * lane.g;
+#pragma unroll 1
+    while (pending) {
+#pragma unroll
+      for (int slot = 0; slot < kAhead; ++slot, pending &= pending - 1) {
+        if (!pending) break;
+        AddPatchOfKeys(__ffs(pending) - 1, keys[slot], touched, weights);
+        read(keys[slot]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void AddPatchOfKeys(int patch, const Terms<T>& keys,
+                                                 const Touched& touched, const float* weights) {
+    const Corner at = PatchAt(patch);
+    weights += at.top * Merged::kRowPitch + at.left * Merged::kCellPitch;
+#pragma unroll
+    for (int depth = 0; depth < kDepth<T>; ++depth) {
+      SplitWords<T, 2, kExact> b[4][1];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        b[i / 2][0].Set(i % 2, keys.template Word<kExact>(i / 2, 2 * depth + i % 2));
+      }
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
-        SplitWords<float, 4> a[1][1];
-        uint32_t any = 0;
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int output = strip * kWarpRows + i % 2 * 8;
-          const uint32_t word =
-              __float_as_uint(weights[output * output_step + i / 2 * 4 * input_step]);
-          a[0][0].Set(i, word, true);
-          any |= word;
-        }
-        if (!__any_sync(kWholeWarp, any != 0)) continue;
-        touched |= 1 << strip;
-        if constexpr (std::is_same_v<T, float>) {
-          AddProducts(values + strip, a, b);
-        } else {  // TF32 holds a half exactly, and the weights as well as a half would
-#pragma unroll
-          for (int j = 0; j < 4; ++j)
-            PortableMma<float>(values[strip][j], a[0][0].high, b[j][0].high);
-        }
+        if (!(touched[strip] >> patch & 1)) continue;
+        const auto weight = [&](int row, int term) {
+          return Load<2>(weights + term * Merged::kRowPitch + strip * kWarpRows)[row];
+        };
+        AddWeighted(held + strip, depth, weight, b);
       }
     }
   }
 
-  // Adds the sums to memory, and starts again from 0.
-  __device__ __forceinline__ void Flush(float* sums, const Square& output) {
+  __device__ __forceinline__ void WriteFirst(const LookupGeometry& g, const QueryTile& tile,
+                                             T* out) const {
     const MmaLane lane;
 #pragma unroll
-    for (int i = 0; i < 4 * kStrips; ++i) {
-      const int strip = i / 4, k = i % 4, y = 2 * strip + k / 2;
-      float quad[4];
+    for (int i = 0; i < 2 * kStrips; ++i) {
+      const int strip = i / 2;
+      if (!Owns(strip)) continue;
+      const int pixel = tile.Pixel(g.first, strip * kWarpRows + 2 * lane.g + i % 2);
+      if (pixel < 0) continue;
+      Pack<float, 8> run;
 #pragma unroll
-      for (int j = 0; j < 4; ++j) quad[j] = values[strip][j][k], values[strip][j][k] = 0;
-      if ((touched >> strip & 1) && y <= output.last_y && lane.g <= output.last_x) {
-        AtomicAddVector<4>(sums + (output.Offset(y, lane.g) + k % 2 * output.plane + 4 * lane.t),
-                           quad);
+      for (int c = 0; c < 8; ++c) run[c] = g.scale * held[strip][c % 4][i % 2 * 2 + c / 4];
+      Store(out + g.first.Offset(n, pixel, channel + 8 * lane.t), run);
+    }
+  }
+
+  // The terms are a strip's queries. The lanes' channels are so ordered that those of a row of sums
+  // end up with a whole chunk.
+  __device__ __forceinline__ void HoldQueries(const PyramidGeometry& g, const QueryTile& tile,
+                                              const T* first) {
+    const MmaLane lane;
+    const unsigned start = g.Offset(n, 0, channel + lane.g % 2 * kChunkChannels + lane.g / 2 * 4);
+#pragma unroll
+    for (int strip = 0; strip < kStrips; ++strip) {
+      // The map's last row and column stand in for any after them.
+      const int y = min(tile.top + strip / 2 * kStripSide + lane.t, g.height - 1);
+      Terms<T> queries;
+#pragma unroll
+      for (int term = 0; term < 4; ++term) {
+        const int x = min(tile.left + strip % 2 * kStripSide + term, g.width - 1);
+        queries.Read(term, first + (start + (y * g.width + x) * kChunkChannels));
+      }
+#pragma unroll
+      for (int i = 0; i < 8 * kDepth<T>; ++i) {
+        held[strip][i % 4][i / 4] = __uint_as_float(queries.template Word<kExact>(i % 4, i / 4));
       }
     }
-    touched = 0;
   }
 
-  float values[kStrips][4][4] = {};
-  int touched = 0;  // a bit for each strip
+  // The rows are a patch's pixels, in an order that avoids bank conflicts.
+  __device__ __forceinline__ void AddToKeys(const LookupGeometry& g, const Level& level,
+                                            const PixelBox& region, const Touched& touched,
+                                            const float* weights, float* out) const {
+    const MmaLane lane;
+    const unsigned start =
+        Pinned(g.second.Offset(n, level.Pixel(region.top, region.left), channel + 4 * lane.t));
+    const unsigned plane = g.second.pixels * kChunkChannels;
+    unsigned pending = touched[0] | touched[1] | touched[2] | touched[3];
+#pragma unroll 1
+    for (int turn = 0; pending; ++turn, pending &= pending - 1) {
+      if (!Owns(turn)) continue;
+      const int patch = __ffs(pending) - 1;
+      const int y = PatchAt(patch).top + lane.g / 4;
+      const int x = PatchAt(patch).left + lane.g % 2 * 2 + lane.g / 2 % 2;
+      const float* own = weights + y * Merged::kRowPitch + x * Merged::kCellPitch + 4 * lane.t;
+      float sums[1][4][4] = {};
+#pragma unroll
+      for (int strip = 0; strip < kStrips; ++strip) {
+        if (!(touched[strip] >> patch & 1)) continue;
+        const Pack<float, 4> rows[2] = {Load<4>(own + strip * kWarpRows),
+                                        Load<4>(own + strip * kWarpRows + 2 * Merged::kRowPitch)};
+#pragma unroll
+        for (int depth = 0; depth < kDepth<T>; ++depth) {
+          SplitWords<T, 2, kExact> b[4][1];
+#pragma unroll
+          for (int i = 0; i < 8; ++i) {
+            b[i / 2][0].Set(i % 2, __float_as_uint(held[strip][i / 2][2 * depth + i % 2]));
+          }
+          AddWeighted(sums, depth, [&](int row, int term) { return rows[row][term]; }, b);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int row = y + i / 2 * 2;
+        const Pack<float, 4> quad{sums[0][0][i], sums[0][1][i], sums[0][2][i], sums[0][3][i]};
+        // Most patches reach past the windows, and atomics are dear.
+        const bool adds = (quad[0] != 0) | (quad[1] != 0) | (quad[2] != 0) | (quad[3] != 0);
+        if (!adds || row >= region.bottom - region.top || x >= region.Width()) continue;
+        AtomicAddScaled(out + (start + (row * level.width + x) * kChunkChannels + i % 2 * plane),
+                        quad, g.scale);
+      }
+    }
+  }
+
+  // Where channels are few, several warps share out the strips or the patches.
+  __device__ __forceinline__ bool Owns(int turn) const { return (turn & (sharers - 1)) == share; }
+
+  const int n, channel, share, sharers;
+  float held[kStrips][4][4] = {};
 };
 
-// The finest level takes longest, so its blocks come first.
-template <class T>
-__global__ void __launch_bounds__(kMostWarps* kWarp, 1)
-    MergedKernel(LookupGeometry g, Reads<T> reads, int slices, const T* __restrict__ first,
-                 const T* __restrict__ second, float* first_sums, float* second_sums) {
-  __shared__ MergedWeights<T> merged;
-  unsigned index = blockIdx.x;
-  const int warp = WarpInBlock(), pairs = blockDim.x / kWarp / 2;
-  const int channel = (TakeCoordinate(index, slices) * pairs + warp % pairs) * kWarpChannels;
-  Corner source;
-  source.left = kSide * TakeCoordinate(index, CeilDiv(g.first.width, kSide));
-  source.top = kSide * TakeCoordinate(index, CeilDiv(g.first.height, kSide));
-  const int n = TakeCoordinate(index, g.first.batch);
-  const Level level = g.second.LevelAt(index);
-  const bool of_second = warp >= pairs;
-  const bool works = channel < g.first.padded_channels && (of_second ? second_sums : first_sums);
-  const auto in_first = [&] { return SquareAt(g.first, g.first.LevelAt(0), n, channel, source); };
-  const int first_cost = n * g.first.pixels * g.PixelCosts() + index * g.LevelCosts();
+struct Division {
+  TileGrid tiles;
+  LaneRuns runs;
+  Divisor slices;
+  int group_bits, row_bits;  // a slice has 2^group_bits warps' worth of channels
+};
 
-  merged.Locate(g, reads, level, n, source);
-  if (merged.origin.top == merged.kNone) return;
-  const int across = CeilDiv(level.width, kSide);
-  SquareSums<T> sums;
-  for (int square = -1;
-       (square = merged.Next(g, reads.count, level, square, across)) != merged.kNone;) {
-    const Corner target{merged.origin.top + square / across * kSide,
-                        merged.origin.left + square % across * kSide};
-    merged.Sum(g, reads.count, level, first_cost, source, target);
-    if (!works) continue;
-    const Square in_second = SquareAt(g.second, level, n, channel, target);
-    sums.Add(merged.weights, of_second ? 1 : merged.kPitch, of_second ? merged.kPitch : 1,
-             of_second ? first : second, of_second ? in_first() : in_second);
-    if (of_second) sums.Flush(second_sums, in_second);
-  }
-  if (works && !of_second) sums.Flush(first_sums, in_first());
+template <class T, bool kExact>
+__global__ void __launch_bounds__(kMostWarps* kWarp, 1)
+    MergedKernel(LookupGeometry g, Reads<T> reads, Division division, const T* __restrict__ first,
+                 const T* __restrict__ second, T* first_gradient, float* second_sums) {
+  auto& merged = *DynamicShared<MergedWeights<T>>();
+  unsigned n = blockIdx.x;
+  const int slice = division.slices.Take(n);
+  const QueryTile tile(division.tiles, division.tiles.count.Take(n));
+  const int half = blockDim.x / kWarp / 2, bits = division.group_bits;
+  const bool of_second = WarpInBlock() >= half;
+  const int warp = WarpInBlock() & (half - 1), group = (slice << bits) + (warp & ((1 << bits) - 1));
+  WarpProducts<T, kExact> products{int(n), group * kWarpChannels, warp >> bits, half >> bits};
+  const bool works = products.channel < g.first.padded_channels &&
+                     (of_second ? second_sums != nullptr : first_gradient != nullptr);
+  if (works && of_second) products.HoldQueries(g.first, tile, first);
+  const int region_rows = 1 << division.row_bits;
+  merged.Start(reads.count, region_rows);
+
+  ForEachPiece(g, 0, g.second.levels, [&](const Level& level, const Piece& piece) {
+    const int pixel = tile.Pixel(g.first, threadIdx.x % kQueries);
+    const Corner origin = merged.Locate(g, reads, level, piece, n, pixel);
+#pragma unroll 1
+    for (Corner at = origin;; at.left += kRegionColumns) {
+      at = merged.Next(reads.count, level, piece, origin, division.row_bits, at);
+      if (at.top == kBeyond) break;
+      const PixelBox region{at.top, at.left, min(at.top + region_rows, level.height),
+                            min(at.left + kRegionColumns, level.width)};
+      merged.Sum(g, reads, division.runs, piece, n, tile, region);
+      const auto touched = *reinterpret_cast<const Pack<unsigned, kStrips>*>(merged.touched);
+      const float* weights = merged.Weights(reads.count);
+      if (works && of_second) products.AddToKeys(g, level, region, touched, weights, second_sums);
+      if (works && !of_second) products.AddKeys(g.second, second, level, region, touched, weights);
+      __syncthreads();
+      const int last_patch = 31 - __clz(touched[0] | touched[1] | touched[2] | touched[3] | 1);
+      merged.Clear(reads.count, (last_patch / kPatchesAcross + 1) * kPatchSide);
+    }
+  });
+  if (works && !of_second) products.WriteFirst(g, tile, first_gradient);
 }
 
-template <class T>
-void MergeWindows(const MergedLookupGrad& op, const GpuCall& call, float* const (&sums)[2]) {
+template <class T, bool kExact>
+void MergeWindows(const MergedLookupGrad& op, const GpuCall& call) {
   const LookupGeometry& g = op.geometry;
   Reads<T> reads{op.reads};
   for (int read = 0; read < op.reads; ++read) {
     reads.coords[read] = call.inputs[op.kFirstCoords + read].as();
     reads.gradients[read] = call.inputs[op.kFirstCoords + op.reads + read].template as<T>();
   }
-  const int wanted = 2 * g.first.padded_channels / kWarpChannels,
-            slices = CeilDiv(wanted, kMostWarps);
-  const int warps = std::max(kFewestWarps, 2 * CeilDiv(wanted / 2, slices));
-  const int64_t squares =
-      g.first.batch * CeilDiv(g.first.height, kSide) * CeilDiv(g.first.width, kSide);
-  Launch(call, MergedKernel<T>, squares * slices * g.second.levels, warps * kWarp, 0, g, reads,
-         slices, call.inputs[0].as<T>(), call.inputs[1].as<T>(), sums[0], sums[1]);
+  const int groups = g.first.padded_channels / kWarpChannels;
+  Division division{TileGrid(g.first), LaneRuns(g), Divisor(CeilDiv(groups, kMostWarps / 2))};
+  while (1 << division.group_bits < std::min(groups, kMostWarps / 2)) ++division.group_bits;
+  const int room = DeviceLimit(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  division.row_bits = MergedWeights<T>::Bytes(op.reads, 16) <= room ? 4 : 3;
+  float* second_sums = BeginSums(call, call.outputs[1], call.scratch);
+  Launch(call, MergedKernel<T, kExact>,
+         int64_t{g.first.batch} * division.tiles.count.value * division.slices.value,
+         std::max(kFewestWarps, 2 << division.group_bits) * kWarp,
+         MergedWeights<T>::Bytes(op.reads, 1 << division.row_bits), g, reads, division,
+         call.inputs[0].as<T>(), call.inputs[1].as<T>(), call.outputs[0].as<T>(), second_sums);
+  FinishSums(call, call.outputs[1], second_sums);
 }
 
 template <class T>
@@ -159,7 +292,11 @@ __global__ void AccumulateKernel(const T* __restrict__ terms, float* __restrict_
 }
 
 template <class T>
-void AddEachRead(const MergedLookupGrad& op, const GpuCall& call, float* const (&sums)[2]) {
+void AddEachRead(const MergedLookupGrad& op, const GpuCall& call) {
+  const std::vector<Buffer>& out = call.outputs;
+  float* scratch = static_cast<float*>(call.scratch);
+  float* const sums[2] = {BeginSums(call, out[0], scratch),
+                          BeginSums(call, out[1], scratch + out[0].elements)};
   char* maps = static_cast<char*>(call.scratch) + op.SumBytes(call.inputs[0].type);
   for (int read = 0; read < op.reads; ++read) {
     GpuCall own = op.CallForRead(call, read, maps);
@@ -171,24 +308,21 @@ void AddEachRead(const MergedLookupGrad& op, const GpuCall& call, float* const (
                     terms.elements);
     }
   }
+  for (const int map : {0, 1}) FinishSums(call, out[map], sums[map]);
 }
 
 }  // namespace
 
 template <>
 void RunGpu(const MergedLookupGrad& op, const GpuCall& call) {
-  const std::vector<Buffer>& out = call.outputs;
-  float* scratch = static_cast<float*>(call.scratch);
-  float* const sums[2] = {BeginSums(call, out[0], scratch),
-                          BeginSums(call, out[1], scratch ? scratch + out[0].elements : nullptr)};
-  WithFloatType(call.inputs[0].type, [&](auto zero) {
+  WithPrecision(call.inputs[0].type, op.tf32, [&](auto zero, auto exact) {
     using T = decltype(zero);
     ChooseKernel({
-        {"lookup/merged_reads", !op.deterministic, true, [&] { MergeWindows<T>(op, call, sums); }},
-        {"lookup/read_by_read", true, true, [&] { AddEachRead<T>(op, call, sums); }},
+        {"lookup/merged_reads", !op.by_reads, true,
+         [&] { MergeWindows<T, decltype(exact)::value>(op, call); }},
+        {op.kReadByRead, true, true, [&] { AddEachRead<T>(op, call); }},
     });
   });
-  for (const int map : {0, 1}) FinishSums(call, out[map], sums[map]);
 }
 
 }  // namespace flowops

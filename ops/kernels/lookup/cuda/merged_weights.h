@@ -1,15 +1,16 @@
-// The weights between a square of the first map and a square of a level: the gradients of the
-// windows' cells, summed over all the reads.
+// The weights between a tile's queries and a region of a level: the gradients of the windows'
+// cells, summed over all the reads.
 #pragma once
 
-#include "cuda/tensor_cores.h"
 #include "kernels/lookup/cuda/groups.h"
+#include "kernels/lookup/cuda/tile.h"
 #include "kernels/lookup/merged.h"
 
 namespace flowops {
 
-constexpr int kSide = 8, kSquare = kSide * kSide;
 constexpr int kMaxReads = MergedLookupGrad::kMaxReads;
+// A region is cut into square patches, which are numbered row by row.
+constexpr int kRegionColumns = 16, kPatchSide = 4, kPatchesAcross = kRegionColumns / kPatchSide;
 
 template <class T>
 struct Reads {
@@ -18,118 +19,173 @@ struct Reads {
   const T* gradients[kMaxReads];
 };
 
-// In shared memory. The whole block must call every method.
+// In shared memory, where each read's windows and then the weights follow it. The whole block must
+// call every method that is not const.
 template <class T>
-struct MergedWeights {
-  static constexpr int kPitch = kSquare + 4, kNone = 1 << 30;
+struct alignas(16) MergedWeights {
+  // The weights are [row][column][query], padded against conflicts.
+  static constexpr int kCellPitch = kQueries + 8, kRowPitch = kRegionColumns * kCellPitch + 4;
 
-  // Finds the windows of the square at `corner`, and the origin from which the level is cut up.
-  __device__ __forceinline__ void Locate(const LookupGeometry& g, const Reads<T>& reads,
-                                         const Level& level, int n, Corner corner) {
-    if (threadIdx.x == 0) origin = {kNone, kNone};
-    if (threadIdx.x < reads.count) gradients[threadIdx.x] = reads.gradients[threadIdx.x];
-    Corner least{kNone, kNone};
-#pragma unroll 4
-    for (int i = threadIdx.x; i < reads.count * kSquare; i += blockDim.x) {
-      const int y = corner.top + i / kSide % kSide, x = corner.left + i % kSide;
-      const int pixel = y < g.first.height && x < g.first.width ? y * g.first.width + x : -1;
-      const Pack<float, 2> xy = CoordsOf(g, reads.coords[i / kSquare], n, pixel);
-      const LookupWindow window = g.WindowAt(level, xy[0], xy[1]);
-      const PixelBox box = g.Clip(level, window.top, window.left);
-      windows[i / kSquare][i % kSquare] = {box.IsEmpty() ? kNowhere : window.top, window.left,
-                                           window.fraction_y, window.fraction_x};
-      if (!box.IsEmpty()) least = {min(least.top, box.top), min(least.left, box.left)};
-    }
-    __syncthreads();
-    Lower(&origin.top, least.top), Lower(&origin.left, least.left);
-    __syncthreads();
+  static int Bytes(int reads, int region_rows) {
+    return sizeof(MergedWeights) + reads * kQueries * sizeof(LookupWindow) +
+           region_rows * kRowPitch * sizeof(float);
   }
 
-  // The first square after `square` that a window reaches, or kNone. They count row by row from the
-  // origin, `across` to a row. No thread may still be reading `weights` when any returns.
-  __device__ __forceinline__ int Next(const LookupGeometry& g, int reads, const Level& level,
-                                      int square, int across) {
-    if (threadIdx.x == 0) next = kNone;
-    const int row = (square + 1) / across, column = (square + 1) % across;
-    int least = kNone;
-    for (int i = threadIdx.x; i < reads * kSquare; i += blockDim.x) {
-      const LookupWindow window = windows[i / kSquare][i % kSquare];
-      if (window.top == kNowhere) continue;
-      const PixelBox box = g.Clip(level, window.top, window.left);
-      const int top = (box.top - origin.top) / kSide, left = (box.left - origin.left) / kSide;
-      const bool row_is_done = origin.left + column * kSide >= box.right;
-      const int y = max(top, row + row_is_done), x = y == row ? max(left, column) : left;
-      if (origin.top + y * kSide < box.bottom) least = min(least, y * across + x);
+  __device__ __forceinline__ LookupWindow* Windows() {
+    return reinterpret_cast<LookupWindow*>(this + 1);
+  }
+  __device__ __forceinline__ float* Weights(int reads) {
+    return reinterpret_cast<float*>(Windows() + reads * kQueries);
+  }
+
+  __device__ __forceinline__ void Start(int reads, int region_rows) {
+    if (threadIdx.x == 0) next = kBeyond;
+    Clear(reads, region_rows);
+  }
+
+  __device__ __forceinline__ void Clear(int reads, int rows) {
+    if (threadIdx.x < kStrips) touched[threadIdx.x] = 0;
+#pragma unroll 2
+    for (int i = 4 * threadIdx.x; i < rows * kRowPitch; i += 4 * blockDim.x) {
+      Store<4>(Weights(reads) + i, {});
     }
+  }
+
+  // Finds the windows of a piece, and returns the corner from which the level is cut into regions.
+  // `pixel` is that of query threadIdx.x % kQueries.
+  __device__ __forceinline__ Corner Locate(const LookupGeometry& g, const Reads<T>& reads,
+                                           const Level& level, const Piece& piece, int n,
+                                           int pixel) {
+    if (threadIdx.x == 0) origin = {kBeyond, kBeyond};
     __syncthreads();
+    Corner least{kBeyond, kBeyond};
+#pragma unroll 1
+    for (int i = threadIdx.x; i < reads.count * kQueries; i += blockDim.x) {
+      const Pack<float, 2> xy = CoordsOf(g, reads.coords[i / kQueries], n, pixel);
+      const LookupWindow window = g.WindowAt(level, xy[0], xy[1]);
+      const PixelBox box = piece.Box(level, window);
+      Windows()[i] = {box.bottom ? box.top : kNowhere, box.left, window.fraction_y,
+                      window.fraction_x};
+      if (box.bottom) least = {min(least.top, box.top), min(least.left, box.left)};
+    }
+    Lower(&origin.top, max(least.top, 0)), Lower(&origin.left, max(least.left, 0));
+    __syncthreads();
+    const Corner found = origin;
+    __syncthreads();
+    return found;
+  }
+
+  // The corner of the first region that a window reaches, from the one at `from` on and row by row.
+  // Its top is kBeyond if there is none. `row_bits` gives the regions' height.
+  __device__ __forceinline__ Corner Next(int reads, const Level& level, const Piece& piece,
+                                         Corner start, int row_bits, Corner from) {
+    // With so many bits for a region's column, those for its row still fit in an int.
+    const int column_bits = 32 - __clz(level.width / kRegionColumns);
+    const int row = (from.top - start.top) >> row_bits;
+    const int column = 1u * (from.left - start.left) / kRegionColumns;
+    int least = kBeyond;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < reads * kQueries; i += blockDim.x) {
+      const LookupWindow window = Windows()[i];
+      if (window.top == kNowhere) continue;
+      const int bottom = min(window.top + piece.rows + 1, level.height);
+      const int right = min(window.left + piece.columns + 1, level.width);
+      const int left = 1u * max(window.left - start.left, 0) / kRegionColumns;
+      const int y = max((window.top - start.top) >> row_bits, row + (from.left >= right));
+      const int x = y == row ? max(left, column) : left;
+      if (start.top + (y << row_bits) < bottom) least = min(least, y << column_bits | x);
+    }
     Lower(&next, least);
     __syncthreads();
-    return next;
+    const int found =
+        __shfl_sync(kWholeWarp, next, 0);  // which the compiler then knows to be alike
+    if (found == kBeyond) return {kBeyond, 0};
+    return {start.top + (found >> column_bits << row_bits),
+            start.left + (found & ((1 << column_bits) - 1)) * kRegionColumns};
   }
 
-  // A warp takes one pixel of the first map at a time, and a lane two cells side by side.
-  __device__ __forceinline__ void Sum(const LookupGeometry& g, int reads, const Level& level,
-                                      int first_cost, Corner source, Corner target) {
-    constexpr int kAtOnce = 3;  // reads whose loads are in flight together
-    const int lane = threadIdx.x % kWarp, y = lane % kSide, x = lane / kSide * 2;
+  // The transpose of the blend. A run of lanes owns a query, and each lane a row of its windows.
+  __device__ __forceinline__ void Sum(const LookupGeometry& g, const Reads<T>& reads,
+                                      const LaneRuns& runs, const Piece& piece, int n,
+                                      const QueryTile& tile, const PixelBox& region) {
+    constexpr int kAtOnce = 2;  // reads whose loads are in flight together
+    const int y = runs.Row();
 #pragma unroll 1
-    for (int i = WarpInBlock(); i < kSquare; i += blockDim.x / kWarp) {
-      const int pixel = (source.top + i / kSide) * g.first.width + source.left + i % kSide;
-      const unsigned first = first_cost + 1u * pixel * g.PixelCosts();
-      const LookupWindow& own = windows[min(lane, reads - 1)][i];
-      unsigned pending = __ballot_sync(
-          kWholeWarp, (lane < reads) & Inside(target.top + kSide - 1 - own.top, g.rows + kSide) &
-                          Inside(target.left + kSide - 1 - own.left, g.columns + kSide));
-      Pack<float, 2> cells{};
-      while (pending) {
-        T level_with[kAtOnce][3], above[kAtOnce][3];
-        float fx[kAtOnce], fy[kAtOnce];
+    for (int first = WarpInBlock() * runs.count; first < kQueries;
+         first += blockDim.x / kWarp * runs.count) {
+      const bool works = runs.Run() < runs.count && first + runs.Run() < kQueries;
+      const int query = works ? first + runs.Run() : 0;
+      const unsigned first_cost =
+          1u * (n * g.first.pixels + tile.Pixel(g.first, query)) * g.PixelCosts() +
+          piece.first_cost + y;
+      unsigned patches = 0;
+#pragma unroll 1
+      for (int read = 0; read < reads.count; read += kAtOnce) {
+        T incoming[kAtOnce][Piece::kSide];
+        bool meets[kAtOnce];
 #pragma unroll
-        for (int k = 0; k < kAtOnce; ++k, pending &= pending - 1) {
-          const int read = max(__ffs(pending) - 1, 0);
-          const LookupWindow window = windows[read][i];
-          fx[k] = window.fraction_x, fy[k] = window.fraction_y;
-          const int row = pending ? target.top + y - window.top : -1;
-          const int column = target.left + x - 1 - window.left;
-          const T* from = gradients[read] + static_cast<int>(first + 1u * column * g.rows + row);
+        for (int k = 0; k < kAtOnce; ++k) {
+          const int own = min(read + k, reads.count - 1);
+          const LookupWindow& window = Windows()[own * kQueries + query];
+          meets[k] = works & (read + k < reads.count) & (window.top < region.bottom) &
+                     (window.top + piece.rows >= region.top) & (window.left < region.right) &
+                     (window.left + piece.columns >= region.left);
+          const int columns = meets[k] && y < piece.rows ? piece.columns : 0;
+          const T* from = reads.gradients[own];
 #pragma unroll
-          for (int c = 0; c < 3; ++c, from += g.rows) {
-            const bool exists = Inside(column + c, g.columns);
-            level_with[k][c] = exists & Inside(row, g.rows) ? from[0] : T{};
-            above[k][c] = exists & Inside(row - 1, g.rows) ? from[-1] : T{};
-          }
+          for (int x = 0; x < Piece::kSide; ++x)
+            incoming[k][x] = x < columns ? from[first_cost + x * g.rows] : T{};
         }
 #pragma unroll
         for (int k = 0; k < kAtOnce; ++k) {
-          const auto column = [&](int c) {
-            return (1 - fy[k]) * float(level_with[k][c]) + fy[k] * float(above[k][c]);
-          };
-#pragma unroll
-          for (int c = 0; c < 2; ++c) cells[c] += fx[k] * column(c) + (1 - fx[k]) * column(c + 1);
+          if (!__any_sync(kWholeWarp, meets[k])) continue;
+          patches |= AddRow(incoming[k], Windows()[(read + k) * kQueries + query], meets[k], y,
+                            piece, region, Weights(reads.count) + query);
+          __syncwarp();
         }
       }
-#pragma unroll
-      for (int c = 0; c < 2; ++c) {
-        const bool exists = (target.top + y < level.height) & (target.left + x + c < level.width);
-        cells[c] = exists ? g.scale * cells[c] : 0;
-      }
-      Store(weights + i * kPitch + y * kSide + x, cells);
+      if (patches) atomicOr(&touched[query / kWarpRows], patches);
     }
     __syncthreads();
+    if (threadIdx.x == 0) next = kBeyond;
+  }
+
+  // Returns the patches that it has added to. The whole warp must call it.
+  static __device__ __forceinline__ unsigned AddRow(const T (&incoming)[Piece::kSide],
+                                                    const LookupWindow window, bool meets, int y,
+                                                    const Piece& piece, const PixelBox& region,
+                                                    float* weights) {
+    const int row = window.top + y - region.top, column = window.left - region.left;
+    const int begin = max(-column, 0), end = min(piece.columns + 1, region.Width() - column);
+    const bool adds = meets && y <= piece.rows && Inside(row, region.bottom - region.top);
+    const unsigned columns = adds ? (1u << end) - (1u << begin) : 0;
+    weights += adds ? row * kRowPitch + column * kCellPitch : 0;
+    const float fx = window.fraction_x, fy = window.fraction_y;
+    float previous = 0;
+#pragma unroll
+    for (int x = 0; x <= Piece::kSide; ++x) {
+      if ((x == 6 || x == 8) && x > piece.columns) break;  // after the usual widths
+      float blended = 0;
+      if (x < Piece::kSide) {
+        // The lane before a run holds zeros.
+        const float own = static_cast<float>(incoming[x]);
+        blended = (1 - fy) * own + fy * __shfl_sync(kWholeWarp, own, threadIdx.x + kWarp - 1);
+      }
+      if (columns >> x & 1) weights[x * kCellPitch] += (1 - fx) * blended + fx * previous;
+      previous = blended;
+    }
+    if (!adds) return 0;
+    const unsigned across =
+        (2u << (column + end - 1u) / kPatchSide) - (1u << 1u * (column + begin) / kPatchSide);
+    return across << 1u * row / kPatchSide * kPatchesAcross;
   }
 
   static __device__ __forceinline__ void Lower(int* least, int value) {
-#pragma unroll
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      value = min(value, __shfl_xor_sync(kWholeWarp, value, distance));
-    }
-    if (threadIdx.x % kWarp == 0) atomicMin(least, value);
+    value = LeastInWarp(value);
+    if (threadIdx.x % kWarp == 0 && value < kBeyond) atomicMin(least, value);
   }
 
-  // The top of a window that meets nothing is kNowhere. Both arrays are padded against conflicts.
-  alignas(16) LookupWindow windows[kMaxReads][kSquare + 1];
-  alignas(16) float weights[kSquare * kPitch];  // [pixel of the first map][pixel of the level]
-  const T* gradients[kMaxReads];
+  alignas(16) unsigned touched[kStrips];  // a bit for each patch in which a strip has weights
   Corner origin;
   int next;
 };

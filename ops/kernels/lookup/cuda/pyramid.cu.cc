@@ -1,7 +1,7 @@
 // A thread owns 16 bytes of one pixel.
 #include "kernels/lookup/pyramid.h"
 
-#include "cuda/cuda.h"
+#include "cuda/divisor.h"
 
 namespace flowops {
 namespace {
@@ -27,37 +27,73 @@ struct Part {
   int n, y, x, channel;
 };
 
-template <class T>
-__global__ void PackKernel(PyramidGeometry g, const T* __restrict__ map, T* __restrict__ packed) {
-  constexpr int N = kWidest<T>;
-  const Part<T> part(g, g.height, g.width);
-  if (part.n >= g.batch) return;
-  Pack<float, N> values{};
-  if (g.channels % N == 0) {
-    if (part.channel < g.channels) values = Load<N>(map + part.InMap(g));
-  } else {
+// Of the finer level's pixels under (y, x). Along an axis that is not pooled, a pixel counts twice.
+template <class PixelAt>
+__device__ __forceinline__ auto Mean(const PyramidGeometry& g, int y, int x, PixelAt pixel_at) {
+  constexpr int N = 16 / sizeof *pixel_at(y, x);
+  Pack<float, N> mean{};
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (part.channel + i < g.channels) values[i] = static_cast<float>(map[part.InMap(g) + i]);
+  for (int tap = 0; tap < 4; ++tap) {
+    const auto values = Load<N>(pixel_at((y << g.halves_y) + tap / 2 * g.halves_y,
+                                         (x << g.halves_x) + tap % 2 * g.halves_x));
+#pragma unroll
+    for (int i = 0; i < N; ++i) mean[i] += 0.25f * values[i];
+  }
+  return mean;
+}
+
+// A block owns some channels of a square of pixels, and pools the levels that lie within it.
+constexpr int kSquareSide = 8, kSquareLevels = 4,
+              kPieces = kBlockThreads / (kSquareSide * kSquareSide);
+
+template <class T>
+__global__ void PackKernel(PyramidGeometry g, Divisor slices, Divisor across, Divisor down,
+                           const T* __restrict__ map, T* __restrict__ packed) {
+  constexpr int N = kWidest<T>;
+  __shared__ Pack<T, N> squares[2][kSquareSide][kSquareSide][kPieces];
+  unsigned n = blockIdx.x;
+  const int piece = threadIdx.x % kPieces, column = threadIdx.x / kPieces % kSquareSide,
+            row = threadIdx.x / kPieces / kSquareSide;
+  const int channel = (slices.Take(n) * kPieces + piece) * N;
+  const int left = across.Take(n) * kSquareSide, top = down.Take(n) * kSquareSide;
+  Pack<float, N> values{};
+  if (top + row < g.height && left + column < g.width && channel < g.channels) {
+    const T* from =
+        map + (((n * g.height + top + row) * g.width + left + column) * g.channels + channel);
+    if (g.channels % N == 0) {
+      values = Load<N>(from);
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (channel + i < g.channels) values[i] = static_cast<float>(from[i]);
+      }
     }
   }
-  Store(packed + g.Offset(part.n, part.y * g.width + part.x, part.channel), values);
+  Level level = g.LevelAt(0);
+  bool owns = true;
+#pragma unroll 1
+  for (int index = 1;; ++index) {
+    const int y = (top >> level.shift_y) + row, x = (left >> level.shift_x) + column;
+    if (owns && y < level.height && x < level.width)
+      Store(packed + g.Offset(n, level.Pixel(y, x), channel), values);
+    if (index == min(g.levels, kSquareLevels)) return;
+    auto& square = squares[index % 2];
+    if (owns) Store(square[row][column][piece].values, values);
+    __syncthreads();
+    level = g.Coarser(level);
+    owns = row < kSquareSide >> level.shift_y && column < kSquareSide >> level.shift_x;
+    if (owns)
+      values = Mean(g, row, column, [&](int y, int x) { return square[y][x][piece].values; });
+  }
 }
 
 template <class T>
 __global__ void PoolKernel(PyramidGeometry g, Level fine, Level coarse, T* packed) {
-  constexpr int N = kWidest<T>;
   const Part<T> part(g, coarse.height, coarse.width);
   if (part.n >= g.batch) return;
-  Pack<float, N> mean{};
-#pragma unroll
-  for (int tap = 0; tap < 4; ++tap) {  // along an axis that is not pooled, a pixel counts twice
-    const int y = (part.y << g.halves_y) + tap / 2 * g.halves_y;
-    const int x = (part.x << g.halves_x) + tap % 2 * g.halves_x;
-    const auto values = Load<N>(packed + g.Offset(part.n, fine.Pixel(y, x), part.channel));
-#pragma unroll
-    for (int i = 0; i < N; ++i) mean[i] += 0.25f * values[i];
-  }
+  const auto mean = Mean(g, part.y, part.x, [&](int y, int x) {
+    return packed + g.Offset(part.n, fine.Pixel(y, x), part.channel);
+  });
   Store(packed + g.Offset(part.n, coarse.Pixel(part.y, part.x), part.channel), mean);
 }
 
@@ -91,9 +127,11 @@ void RunGpu(const Pyramid& op, const GpuCall& call) {
   WithFloatType(call.inputs[0].type, [&](auto zero) {
     using T = decltype(zero);
     T* packed = call.outputs[0].as<T>();
-    LaunchThreads(call, PackKernel<T>, Part<T>::Count(g, g.height, g.width), g,
-                  call.inputs[0].as<T>(), packed);
-    for (int index = 1; index < g.levels; ++index) {
+    const Divisor slices(g.padded_channels / kWidest<T> / kPieces),
+        across(CeilDiv(g.width, kSquareSide)), down(CeilDiv(g.height, kSquareSide));
+    Launch(call, PackKernel<T>, int64_t{g.batch} * down.value * across.value * slices.value,
+           kBlockThreads, 0, g, slices, across, down, call.inputs[0].as<T>(), packed);
+    for (int index = kSquareLevels; index < g.levels; ++index) {
       const Level level = g.LevelAt(index);
       LaunchThreads(call, PoolKernel<T>, Part<T>::Count(g, level.height, level.width), g,
                     g.LevelAt(index - 1), level, packed);

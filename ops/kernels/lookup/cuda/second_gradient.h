@@ -30,9 +30,9 @@ struct TargetTile {
   }
 
   // Into a packed map in which the level begins at `start`.
-  template <class T, class Out>
-  __device__ __forceinline__ void Write(const WeightedSums<T>& sums, const PyramidGeometry& g,
-                                        Out* map, int start, float scale) const {
+  template <class Sums, class Out>
+  __device__ __forceinline__ void Write(const Sums& sums, const PyramidGeometry& g, Out* map,
+                                        int start, float scale) const {
     const int pixel = pair.pixel < 0 ? -1 : start + pair.pixel;
     sums.Write(g, map, n, {pixel, pixel >= 0 && pair.left + 1 < level.width ? pixel + 1 : -1},
                scale);
@@ -131,18 +131,18 @@ __device__ __forceinline__ StepWeights<T> Transposed(const StepWeights<T>& cells
     if constexpr (std::is_same_v<T, float>) {
       weights[i / 2][i % 2] = {two[0][i % 2], two[1][i % 2]};
     } else {
-      weights[i / 2][i % 2] = {WeightedSums<T>::Halves(two[0][0], two[1][0], i % 2)};
+      weights[i / 2][i % 2] = {Halves(two[0][0], two[1][0], i % 2)};
     }
   }
   return weights;
 }
 
-template <class T>
+template <class T, bool kExact>
 __device__ __forceinline__ void SecondGradient(const LookupGeometry& g, const SecondTiles& tiles,
                                                const Windows<T>& windows, unsigned block,
                                                Item* list, const T* first, float* parts, T* out) {
   const TargetTile tile(g, tiles, block);
-  WeightedSums<T> sums(g.second, tile.slice);
+  WeightedSums<T, kExact> sums(g.second, tile.slice);
   const auto pixel_to_copy = [&](int step) {
     return list[step * kStepPixels + PixelStage<T>::OwnPixel()].pixel;
   };

@@ -43,13 +43,13 @@ __device__ __forceinline__ unsigned LanesAlike(unsigned lanes, int bin) {
 // pixels and their opposites in the tile. The whole block must call it.
 __device__ __forceinline__ bool IsSmooth(const PyramidGeometry& g, const float* coords) {
   constexpr float kSameFlow = 3;
-  constexpr int kMostStrays = kWarps * kWarp / 16;
+  constexpr int kApart = 3, kMostStrays = kWarps * kWarp / 4;
   constexpr unsigned kGoldenRatio = 0x9e3779b9;
   __shared__ int strays[kWarps];
   unsigned y = uint64_t{threadIdx.x * kGoldenRatio} * g.pixels >> 32;
   const int x = TakeCoordinate(y, g.width);
-  const int dx = min(x ^ (kWarpSide - 1), g.width - 1) - x;
-  const int dy = min(y ^ (kWarpSide - 1), g.height - 1u) - y;
+  const int dx = min(x ^ (kApart), g.width - 1) - x;
+  const int dy = min(y ^ (kApart), g.height - 1u) - y;
   const Pack<float, 2> own = Load<2>(coords + 2 * (y * g.width + x));
   const Pack<float, 2> other = Load<2>(coords + 2 * ((y + dy) * g.width + x + dx));
   const bool stray =
@@ -124,9 +124,8 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   });
 }
 
-WindowOrder LaunchSort(const LookupGeometry& g, int side, bool even_if_smooth,
-                       const GpuCall& call) {
-  const WindowOrder order(g, side, call.scratch);
+WindowOrder LaunchSort(const LookupGeometry& g, bool even_if_smooth, const GpuCall& call) {
+  const WindowOrder order(g, call.scratch);
   Launch(call, SortKernel, int64_t{order.batch} * order.bins / kBins, kWarps * kWarp, 0, g.first,
          order, even_if_smooth, call.inputs[3].as());
   return order;
@@ -135,11 +134,15 @@ WindowOrder LaunchSort(const LookupGeometry& g, int side, bool even_if_smooth,
 }  // namespace
 
 WindowOrder SortWindows(const LookupGeometry& g, const GpuCall& call) {
-  return LaunchSort(g, kTileSide, true, call);
+  return LaunchSort(g, true, call);
 }
 
 WindowOrder SortScatteredWindows(const LookupGeometry& g, const GpuCall& call) {
-  return LaunchSort(g, kWarpSide, !g.IsDense(), call);
+  // On a small map even scattered windows share most of their pixels, and the launch does not pay.
+  constexpr int kFewestPixels = 128 * 128;
+  if (g.second.height * g.second.width < kFewestPixels && g.first.height >= kTileSide)
+    return WindowOrder(g);
+  return LaunchSort(g, !g.IsDense(), call);
 }
 
 }  // namespace flowops

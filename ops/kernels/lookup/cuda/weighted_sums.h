@@ -17,7 +17,7 @@ template <class T>
 using StepWeights = Pack<Pack<CellPair<T>, 2>, kStepPixels / 8>;
 
 // A warp's sums for 16 rows and one slice of the channels.
-template <class T>
+template <class T, bool kExact>
 struct WeightedSums {
   static constexpr int N = kWidest<T>, kSpans = PixelStage<T>::kPieces / 8;
 
@@ -84,16 +84,16 @@ struct WeightedSums {
         b[k][0] = piece.x, b[k][1] = piece.y, b[k][2] = piece.z, b[k][3] = piece.w;
       }
       if constexpr (std::is_same_v<T, float>) {
-        const DeepOperand<T> a({near[0][0], near[0][1], far[0][0], far[0][1]},
-                               {near[1][0], near[1][1], far[1][0], far[1][1]});
+        const DeepOperand<T, kExact> a({near[0][0], near[0][1], far[0][0], far[0][1]},
+                                       {near[1][0], near[1][1], far[1][0], far[1][1]});
         uint4 columns[N];
 #pragma unroll
         for (int i = 0; i < N; ++i) columns[i] = {b[0][i], b[1][i], b[2][i], b[3][i]};
         float products[N][4] = {};
-        // Rounding also moves the words to neighbouring registers, where Mma needs them.
-        a.template AddProducts<true>(products, columns);
+        a.template AddProducts<N>(kExact ? products : values + span * N, columns);
 #pragma unroll
-        for (int i = 0; i < 4 * N; ++i) values[span * N + i / 4][i % 4] += products[i / 4][i % 4];
+        for (int i = 0; kExact && i < 4 * N; ++i)
+          values[span * N + i / 4][i % 4] += products[i / 4][i % 4];
       } else {
 #pragma unroll
         for (int i = 0; i < N; ++i) {
@@ -103,11 +103,6 @@ struct WeightedSums {
         }
       }
     }
-  }
-
-  // The low or the high halves of two words.
-  static __device__ __forceinline__ uint32_t Halves(uint32_t first, uint32_t second, bool high) {
-    return __byte_perm(first, second, high ? 0x7632 : 0x5410);
   }
 
   const int first_channel, channels;  // of the slice, and from there on

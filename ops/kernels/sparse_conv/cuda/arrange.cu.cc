@@ -6,17 +6,10 @@
 namespace flowops {
 namespace {
 
-__device__ __forceinline__ int PlaneOf(const GpuTiling& tiling, int channel, int tap) {
-  return tiling.unfolded ? channel * tiling.planes_per_channel + tap : channel;
-}
+constexpr int kFloatBytes = sizeof(float);
 
-__device__ __forceinline__ int OffsetOf(const GpuTiling& tiling, int channel, int tap) {
-  const int plane = PlaneOf(tiling, channel, tap) % tiling.chunk_planes;
-  const int slot = tiling.unfolded ? 0 : tiling.FirstSlot(tap);
-  return sizeof(float) * (tiling.PlaneOffset(plane) + slot * GpuTiling::kPatches);
-}
-
-__global__ void ArrangeKernel(GpuTiling tiling, SparseRows csr, const float* __restrict__ values,
+template <class Tiles>
+__global__ void ArrangeKernel(Tiles tiling, SparseRows csr, const float* __restrict__ values,
                               Arranged kernel) {
   const int row = blockIdx.x, taps = tiling.conv.Taps();
   const bool sound = IsSound(csr, row);
@@ -26,7 +19,7 @@ __global__ void ArrangeKernel(GpuTiling tiling, SparseRows csr, const float* __r
   const int first_channel = tiling.conv.FirstChannel(row);
   const auto chunk_of = [&](int i) {
     const int column = csr.columns[i];
-    return PlaneOf(tiling, first_channel + column / taps, column % taps) / tiling.chunk_planes;
+    return tiling.PlaneOf(first_channel + column / taps, column % taps) / tiling.chunk_planes;
   };
   for (unsigned i = begin + threadIdx.x; i <= end; i += kBlockThreads) {
     const int last = i < end ? chunk_of(i) : tiling.chunks;
@@ -35,7 +28,8 @@ __global__ void ArrangeKernel(GpuTiling tiling, SparseRows csr, const float* __r
     }
     if (i == end) break;
     const int column = csr.columns[i];
-    kernel.entries[i] = {OffsetOf(tiling, first_channel + column / taps, column % taps), values[i]};
+    kernel.entries[i] = {
+        kFloatBytes * tiling.OffsetOf(first_channel + column / taps, column % taps), values[i]};
   }
 }
 
@@ -55,7 +49,8 @@ __device__ __forceinline__ int Find(const SparseRows& csr, int row, int column) 
 
 // Each thread searches one old row for this block's channel. What those rows store before it says
 // where the new row starts, so nothing needs sorting.
-__global__ void TransposeKernel(GpuTiling tiling, SparseRows csr, const float* __restrict__ values,
+template <class Tiles>
+__global__ void TransposeKernel(Tiles tiling, SparseRows csr, const float* __restrict__ values,
                                 Arranged kernel) {
   if (kernel.HasFault()) return;
   const Convolution& conv = tiling.conv;
@@ -81,20 +76,20 @@ __global__ void TransposeKernel(GpuTiling tiling, SparseRows csr, const float* _
     int to = next + scan.before;
     next += scan.total;
     for (int tap = 0; tap < taps && row < end_row; ++tap) {
-      const int plane = PlaneOf(tiling, row, tap);
+      const int plane = tiling.PlaneOf(row, tap);
       if ((tap == 0 || tiling.unfolded) && plane % tiling.chunk_planes == 0) {
         bounds[plane / tiling.chunk_planes] = to;
       }
       if (end > begin && csr.columns[end - 1] == first_column + taps - 1 - tap) {
-        kernel.entries[to++] = {OffsetOf(tiling, row, tap), values[--end]};
+        kernel.entries[to++] = {kFloatBytes * tiling.OffsetOf(row, tap), values[--end]};
       }
     }
   }
   // The chunks that begin outside this group.
   for (int chunk = threadIdx.x; chunk <= tiling.chunks; chunk += kBlockThreads) {
     const int64_t plane = int64_t{chunk} * tiling.chunk_planes;
-    if (plane < PlaneOf(tiling, first_row, 0)) bounds[chunk] = start;
-    if (plane >= PlaneOf(tiling, end_row, 0)) bounds[chunk] = next;
+    if (plane < tiling.PlaneOf(first_row, 0)) bounds[chunk] = start;
+    if (plane >= tiling.PlaneOf(end_row, 0)) bounds[chunk] = next;
   }
 }
 
@@ -123,30 +118,39 @@ __global__ void ValuesKernel(SparseRows csr, int taps, const float* __restrict__
   }
 }
 
-Arranged LayOut(void* scratch, const GpuTiling& tiling, int stored) {
+template <class Tiles>
+Arranged LayOut(void* scratch, const Tiles& tiling, int stored) {
   Entry* entries = static_cast<Entry*>(scratch);
   int* bounds = reinterpret_cast<int*>(entries + stored);
   const int filters = tiling.conv.filters;
   return {entries, bounds, bounds + int64_t{filters} * (tiling.chunks + 1), tiling.chunks, filters};
 }
 
-}  // namespace
-
-Arranged Arrange(const GpuCall& call, const GpuTiling& tiling, const SparseRows& csr) {
+template <class Tiles>
+Arranged ArrangeRows(const GpuCall& call, const Tiles& tiling, const SparseRows& csr) {
   const Arranged kernel = LayOut(call.scratch, tiling, csr.count);
-  Launch(call, ArrangeKernel, csr.rows, kBlockThreads, 0, tiling, csr, call.inputs[3].as(), kernel);
+  Launch(call, ArrangeKernel<Tiles>, csr.rows, kBlockThreads, 0, tiling, csr, call.inputs[3].as(),
+         kernel);
   return kernel;
 }
 
-Arranged ArrangeTransposed(const GpuCall& call, const GpuTiling& transposed, const SparseRows& csr,
-                           const Arranged& checked, void* scratch) {
-  Arranged kernel = LayOut(scratch, transposed, csr.count);
+}  // namespace
+
+template <class Tiles>
+Arranged Arrange(const GpuCall& call, const Tiles& tiling, const SparsePass& pass) {
+  if (!pass.transposed) return ArrangeRows(call, tiling, pass.csr);
+  const Arranged checked = ArrangeRows(call, GpuTiling(pass.op.conv), pass.csr);
+  char* room = static_cast<char*>(call.scratch) + pass.op.ArrangedBytes(pass.op.conv);
+  Arranged kernel = LayOut(room, tiling, pass.csr.count);
   kernel.faults = checked.faults;
   kernel.checked_rows = checked.checked_rows;
-  Launch(call, TransposeKernel, transposed.conv.filters, kBlockThreads, 0, transposed, csr,
+  Launch(call, TransposeKernel<Tiles>, tiling.conv.filters, kBlockThreads, 0, tiling, pass.csr,
          call.inputs[3].as(), kernel);
   return kernel;
 }
+
+template Arranged Arrange(const GpuCall&, const GpuTiling&, const SparsePass&);
+template Arranged Arrange(const GpuCall&, const RowTiling&, const SparsePass&);
 
 template <>
 void RunGpu(const SparseKernelToDense& op, const GpuCall& call) {

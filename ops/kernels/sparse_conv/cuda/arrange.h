@@ -41,9 +41,21 @@ struct Arranged {
   int chunks, checked_rows;
 };
 
-// These take the values from the call's input 3. The first fills the start of its scratch.
-Arranged Arrange(const GpuCall& call, const GpuTiling& tiling, const SparseRows& csr);
-Arranged ArrangeTransposed(const GpuCall& call, const GpuTiling& transposed, const SparseRows& csr,
-                           const Arranged& checked, void* scratch);
+// One convolution: the op itself, or the transposed one that gives its image's gradient.
+struct SparsePass {
+  const SparseConvBase& op;
+  Convolution conv;
+  SparseRows csr;
+  Precision precision;
+  bool transposed;
+  Buffer pixels;
+  const float* bias;
+  bool relu;
+};
+
+// For a GpuTiling or a RowTiling of the pass's convolution. It takes the values from the call's
+// input 3, and fills the start of its scratch.
+template <class Tiles>
+Arranged Arrange(const GpuCall& call, const Tiles& tiling, const SparsePass& pass);
 
 }  // namespace flowops

@@ -8,41 +8,29 @@
 namespace flowops {
 namespace {
 
-// A block makes one step of one panel, and a thread half a step of one filter.
-template <class T>
-__global__ void SplitGradientKernel(ValuesTiling tiling, const T* __restrict__ gradient,
-                                    SplitColumns<>* __restrict__ steps) {
-  const int panel = blockIdx.x % tiling.panels, step = blockIdx.x / tiling.panels;
-  const int column = threadIdx.x % kGroupPanel, first_term = threadIdx.x / kGroupPanel * kHalfTerms;
-  const int filter = panel * kGroupPanel + column, filters = tiling.conv.filters;
-  float terms[kHalfTerms];
-#pragma unroll
-  for (int i = 0; i < kHalfTerms; ++i) {
-    const unsigned output = unsigned(step) * kStepTerms + first_term + i;
+// A block makes one step of 128 filters, and a thread half a step of one filter. Lane t's run is of
+// outputs t, t + 4 and so on, so that neighbouring lanes read neighbouring pixels.
+template <class Factors, class T>
+__global__ void GradientColumnsKernel(ValuesTiling tiling, const T* __restrict__ gradient,
+                                      uint32_t* __restrict__ steps) {
+  unsigned step = blockIdx.x;
+  const int filters = tiling.conv.filters, width = tiling.width, half = threadIdx.x / kGroupPanel;
+  const int filter =
+      TakeCoordinate(step, CeilDiv(filters, kGroupPanel)) * kGroupPanel + threadIdx.x % kGroupPanel;
+  steps += (int64_t{filter / width} * tiling.steps + step) * StepWords(width, Factors::kSlices);
+  WriteColumn<Factors>(steps, width, filter % width, half, [&](int t, int i) {
+    const unsigned output = step * kStepTerms + half * kHalfTerms + 4 * i + t;
     const bool exists = filter < filters && output < tiling.conv.Outputs();
-    terms[i] = exists ? static_cast<float>(gradient[output * filters + filter]) : 0.0f;
-  }
-  using Words = Pack<uint32_t, 4>;
-#pragma unroll
-  for (int first = 0; first < 4; first += 2) {
-    Words high, low;
-#pragma unroll
-    for (int t = 0; t < 4; ++t) {
-      const SplitPair pair = Split(terms[4 * t + first], terms[4 * t + first + 1]);
-      high[t] = pair.high;
-      low[t] = pair.low;
-    }
-    uint32_t* to = steps[panel * tiling.steps + step].High(column, first_term + first);
-    *reinterpret_cast<Words*>(to) = high;
-    *reinterpret_cast<Words*>(to + SplitColumns<>::kToLow) = low;
-  }
+    return exists ? static_cast<float>(gradient[output * filters + filter]) : 0.0f;
+  });
 }
 static_assert(kBlockThreads == 2 * kGroupPanel);
 
 // A warp owns a strip, whose rows g and g + 8 are its channels 2g and 2g + 1.
+template <class Factors, int kWidth, class T = typename Factors::Element>
 __global__ void __launch_bounds__(kProductWarps* kWarp, 1)
-    DenseGradientKernel(ValuesTiling tiling, const float* __restrict__ image,
-                        const SplitColumns<>* gradient, float* __restrict__ slice_sums) {
+    DenseGradientKernel(ValuesTiling tiling, const T* __restrict__ image, const uint32_t* gradient,
+                        float* __restrict__ slice_sums) {
   Convolution conv = tiling.conv;
   conv.channels = tiling.image.pitch;
   const int lane = threadIdx.x % kWarp;
@@ -58,7 +46,8 @@ __global__ void __launch_bounds__(kProductWarps* kWarp, 1)
   int x = TakeCoordinate(n, conv.x.outputs), y = TakeCoordinate(n, conv.y.outputs), pixel;
   const int step_x = TakeCoordinate(step_n, conv.x.outputs);
   const int step_y = TakeCoordinate(step_n, conv.y.outputs);
-  const auto load_pixels = [&](int half, LaneTerms& terms) {
+  using Pair = Pack<uint32_t, sizeof(T) / 2>;  // of channels
+  const auto load_pixels = [&](int half) {
     if (half == 0) {
       const int row = y * conv.y.stride + down, column = x * conv.x.stride + across;
       const bool inside = (n < conv.batch) & Inside(row, conv.y.size) & Inside(column, conv.x.size);
@@ -67,28 +56,37 @@ __global__ void __launch_bounds__(kProductWarps* kWarp, 1)
       if (x >= conv.x.outputs) x -= conv.x.outputs, ++y;
       if (y >= conv.y.outputs) y -= conv.y.outputs, ++n;
     }
+    Pack<Pair, 4> pairs{};
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
-      const int offset = __shfl_sync(kWholeWarp, pixel, half * kHalfTerms + lane % 4 * 4 + k);
-      const float* from = image + channel + offset;
-      Pack<float, 2> pair{};
-      if (offset >= 0 && channel < conv.channels) pair = Load<2>(from);
-      terms[0][k] = pair[0];
-      terms[1][k] = pair[1];
+      const int offset = __shfl_sync(kWholeWarp, pixel, half * kHalfTerms + 4 * k + lane % 4);
+      if (offset >= 0 && channel < conv.channels)
+        pairs[k] = *reinterpret_cast<const Pair*>(image + (channel + offset));
+    }
+    return pairs;
+  };
+  const auto words_of = [](int, const Pack<Pair, 4>& pairs, int row) {
+    if constexpr (std::is_same_v<T, float>) {
+      const auto term = [&](int k) { return __uint_as_float(pairs[k][row]); };
+      return Factors::Of({term(0), term(1), term(2), term(3)});
+    } else {
+      return Words{Halves(pairs[0][0], pairs[1][0], row), Halves(pairs[2][0], pairs[3][0], row)};
     }
   };
-  gradient += panel * tiling.steps + first_step;
-  const LaneSums<> sums = GroupProduct(
-      min(tiling.slice_steps, tiling.steps - first_step), [&] { return gradient++; }, load_pixels);
+  constexpr int kStepWords = StepWords(kWidth, Factors::kSlices);
+  gradient += (int64_t{panel} * tiling.steps + first_step - 1) * kStepWords;
+  const auto sums = GroupProduct<Factors, kWidth>(
+      min(tiling.slice_steps, tiling.steps - first_step), [&] { return gradient += kStepWords; },
+      load_pixels, words_of);
 
   if (strip >= tiling.strips) return;
-  slice_sums += slice * tiling.SliceSize() + panel * kGroupPanel + lane % 4 * 4;
+  slice_sums += slice * tiling.SliceSize() + panel * kWidth + lane % 4 * 4;
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
     const int64_t row = strip * kWarpRows + lane / 4 * 2 + i;
 #pragma unroll
-    for (int j = 0; j < kGroupPanel / 16; ++j) {
-      Store(slice_sums + row * tiling.panels * kGroupPanel + 16 * j, sums.At(i, j));
+    for (int j = 0; j < kWidth / 16; ++j) {
+      Store(slice_sums + row * tiling.panels * kWidth + 16 * j, sums.At(i, j));
     }
   }
 }
@@ -107,7 +105,7 @@ __global__ void StoredSumsKernel(ValuesTiling tiling, SparseRows csr, const int*
        i += kBlockThreads) {
     const int channel = csr.columns[i] / taps, tap = csr.columns[i] % taps;
     const int64_t row = (channel / kWarpRows * taps + tap) * kWarpRows + channel % kWarpRows;
-    const float* from = slice_sums + row * tiling.panels * kGroupPanel + filter;
+    const float* from = slice_sums + row * tiling.panels * tiling.width + filter;
     float sum = 0;
 #pragma unroll 16
     for (int slice = 0; slice < tiling.slices; ++slice) sum += from[slice * tiling.SliceSize()];

@@ -12,8 +12,8 @@ T* ScratchAt(const GpuCall& call, int64_t start) {
   return reinterpret_cast<T*>(static_cast<char*>(call.scratch) + start);
 }
 
-template <class T>
-__global__ void CopyToQuadsKernel(QuadImage image, const T* __restrict__ from, Quad* to) {
+template <class To, class From>
+__global__ void CopyToRunsKernel(RunImage image, const From* __restrict__ from, To* to) {
   unsigned pixel = GlobalThread();
   const int channel = 4 * TakeCoordinate(pixel, image.pitch / 4);
   if (pixel >= image.pixels) return;
@@ -23,60 +23,74 @@ __global__ void CopyToQuadsKernel(QuadImage image, const T* __restrict__ from, Q
     if (channel + i >= image.channels) continue;
     quad[i] = static_cast<float>(from[pixel * image.channels + channel + i]);
   }
-  to[GlobalThread()] = quad;
+  Store(to + 4 * GlobalThread(), quad);
 }
 
-const float* InQuads(const GpuCall& call, const QuadImage& image, const Buffer& pixels,
-                     int64_t copy_start) {
-  if (!image.copied) return pixels.as();
-  WithFloatType(pixels.type, [&](auto zero) {
-    using T = decltype(zero);
-    LaunchThreads(call, CopyToQuadsKernel<T>, image.pixels * image.pitch / 4, image, pixels.as<T>(),
-                  ScratchAt<Quad>(call, copy_start));
+// Calls `body` with a pointer to the elements of a tensor that these factors are made of.
+template <class Factors, class Body>
+void WithElements(const Buffer& tensor, Body body) {
+  if constexpr (kIsSplit<Factors>) {
+    WithFloatType(tensor.type, [&](auto zero) { body(tensor.as<const decltype(zero)>()); });
+  } else {
+    body(tensor.as<const typename Factors::Element>());
+  }
+}
+
+template <class Factors, class T = typename Factors::Element>
+const T* InRuns(const GpuCall& call, const RunImage& image, const Buffer& pixels,
+                int64_t copy_start) {
+  if (!image.copied) return pixels.as<T>();
+  WithElements<Factors>(pixels, [&](const auto* from) {
+    LaunchThreads(call, CopyToRunsKernel<T, std::decay_t<decltype(*from)>>,
+                  image.pixels * image.pitch / 4, image, from, ScratchAt<T>(call, copy_start));
   });
-  return ScratchAt<float>(call, copy_start);
+  return ScratchAt<T>(call, copy_start);
 }
 
 // Also checks the CSR arrays, and sets the fault flag.
+template <class Factors>
 void PrepareWeights(const GpuCall& call, const SparseRows& csr, bool transposed,
-                    const SplitWeights& weights, int64_t end) {
+                    const DenseWeights<Factors>& weights, int64_t end) {
   Clear(call, call.scratch, end);
-  Launch(call, SplitWeightsKernel, csr.rows, kBlockThreads, 0, csr, call.inputs[3].as(), transposed,
-         weights, ScratchAt<int>(call, 0));
+  Launch(call, DenseWeightsKernel<Factors>, csr.rows, kBlockThreads, 0, csr, call.inputs[3].as(),
+         transposed, weights, ScratchAt<int>(call, 0));
 }
 
-void Convolve(const GpuCall& call, Convolution conv, const SparseRows& csr, bool transposed,
-              const Buffer& pixels, const float* bias, bool relu) {
-  const ProductTiling tiling(conv, pixels.type);
-  const SplitWeights weights{ScratchAt<SplitColumns<>>(call, ProductTiling::kFlagBytes),
-                             tiling.chunks, conv.Taps()};
-  PrepareWeights(call, csr, transposed, weights, tiling.CopyStart());
-  const float* image = InQuads(call, tiling.image, pixels, tiling.CopyStart());
+template <class Factors, int kWidth>
+void Convolve(const GpuCall& call, const ProductTiling& tiling, const SparsePass& pass) {
+  using T = typename Factors::Element;
+  Convolution conv = tiling.conv;
+  const DenseWeights<Factors> weights{ScratchAt<uint32_t>(call, ProductTiling::kFlagBytes), kWidth,
+                                      tiling.chunks, conv.Taps()};
+  PrepareWeights(call, pass.csr, pass.transposed, weights, tiling.CopyStart());
+  const T* image = InRuns<Factors>(call, tiling.image, pass.pixels, tiling.CopyStart());
   conv.channels = tiling.image.pitch;
   const Buffer& output = call.outputs[0];
-  float* sums = tiling.narrowed ? ScratchAt<float>(call, tiling.SumsStart()) : output.as();
+  T* sums = tiling.narrowed ? ScratchAt<T>(call, tiling.SumsStart()) : output.as<T>();
 
   const int64_t phase_outputs =
       int64_t{conv.batch} * PhaseAxis(conv.y, 0).outputs * PhaseAxis(conv.x, 0).outputs;
-  const int64_t blocks = CeilDiv(phase_outputs, kGroupWarps * kWarpRows) * tiling.panels *
+  const int64_t blocks = CeilDiv(phase_outputs, tiling.warps * kWarpRows) * tiling.panels *
                          conv.y.stuffing * conv.x.stuffing;
-  Launch(call, ProductKernel, blocks, kGroupWarps * kWarp, sizeof(Stages<>),
-         Product{conv, weights, image, bias, ScratchAt<int>(call, 0), sums, tiling.panels, relu});
-  FinishSums(call, output, sums);
+  Launch(call, ProductKernel<Factors, kWidth>, blocks, tiling.warps * kWarp,
+         sizeof(Stages<Factors, kWidth>),
+         Product<Factors>{conv, weights, image, pass.bias, ScratchAt<int>(call, 0),
+                          ScratchAt<Words>(call, sizeof(Words)), sums, tiling.panels, pass.relu});
+  if (tiling.narrowed) FinishSums(call, output, ScratchAt<float>(call, tiling.SumsStart()));
 }
 
-void ValuesGradient(const GpuCall& call, const Convolution& conv, const SparseRows& csr) {
-  const ValuesTiling tiling(conv, call.inputs[0].type);
-  SplitColumns<>* gradient = ScratchAt<SplitColumns<>>(call, ProductTiling::kFlagBytes);
-  WithFloatType(call.inputs[4].type, [&](auto zero) {
-    using T = decltype(zero);
-    Launch(call, SplitGradientKernel<T>, int64_t{tiling.panels} * tiling.steps, kBlockThreads, 0,
-           tiling, call.inputs[4].as<T>(), gradient);
+template <class Factors, int kWidth>
+void SumValues(const GpuCall& call, const ValuesTiling& tiling, const SparseRows& csr) {
+  uint32_t* gradient = ScratchAt<uint32_t>(call, ProductTiling::kFlagBytes);
+  WithElements<Factors>(call.inputs[4], [&](const auto* from) {
+    Launch(call, GradientColumnsKernel<Factors, std::decay_t<decltype(*from)>>,
+           int64_t{CeilDiv(tiling.conv.filters, kGroupPanel)} * tiling.steps, kBlockThreads, 0,
+           tiling, from, gradient);
   });
-  const float* image = InQuads(call, tiling.image, call.inputs[0], tiling.CopyStart());
+  const auto* image = InRuns<Factors>(call, tiling.image, call.inputs[0], tiling.CopyStart());
   float* sums = ScratchAt<float>(call, tiling.SumsStart());
-  Launch(call, DenseGradientKernel, int64_t{tiling.tiles} * tiling.slices, tiling.warps * kWarp,
-         sizeof(Stages<>), tiling, image, gradient, sums);
+  Launch(call, DenseGradientKernel<Factors, kWidth>, int64_t{tiling.tiles} * tiling.slices,
+         tiling.warps * kWarp, sizeof(Stages<Factors, kWidth>), tiling, image, gradient, sums);
   Launch(call, StoredSumsKernel, csr.rows, kBlockThreads, 0, tiling, csr, ScratchAt<int>(call, 0),
          sums, call.outputs[1].as());
 }
@@ -85,18 +99,19 @@ void ValuesGradient(const GpuCall& call, const Convolution& conv, const SparseRo
 
 bool GpuRunsProducts() { return HasGroupMma(); }
 
-void RunAsProducts(const SparseConv2D& op, const GpuCall& call) {
-  Convolve(call, op.conv, op.RowsOf(call), false, call.inputs[0], call.inputs[4].as(), op.relu);
+void ConvolveByProducts(const SparsePass& pass, const GpuCall& call) {
+  const ProductTiling tiling(pass.conv, pass.precision);
+  WithFactors<16, false>(pass.precision, tiling.width, [&](auto factors, auto width) {
+    Convolve<decltype(factors), decltype(width)::value>(call, tiling, pass);
+  });
 }
 
-void RunAsProducts(const SparseConv2DGrad& op, const GpuCall& call) {
-  const SparseRows csr = op.RowsOf(call);
-  if (op.want_image) {
-    Convolve(call, op.conv.Transposed(), csr, true, call.inputs[4], nullptr, false);
-  } else {
-    PrepareWeights(call, csr, false, {}, ProductTiling::kFlagBytes);
-  }
-  if (call.outputs[1].data) ValuesGradient(call, op.conv, csr);
+void SumValuesByProducts(const SparsePass& pass, const GpuCall& call) {
+  PrepareWeights<SplitFactors>(call, pass.csr, false, {}, ProductTiling::kFlagBytes);
+  const ValuesTiling tiling(pass.conv, pass.precision);
+  WithFactors<8, false>(pass.precision, tiling.width, [&](auto factors, auto width) {
+    SumValues<decltype(factors), decltype(width)::value>(call, tiling, pass.csr);
+  });
 }
 
 }  // namespace flowops

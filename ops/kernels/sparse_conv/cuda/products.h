@@ -1,12 +1,12 @@
 // The convolution and its gradients as dense products on Hopper's tensor cores.
 #pragma once
 
-#include "kernels/sparse_conv/sparse_conv.h"
+#include "kernels/sparse_conv/cuda/arrange.h"
 
 namespace flowops {
 
 bool GpuRunsProducts();
-void RunAsProducts(const SparseConv2D& op, const GpuCall& call);
-void RunAsProducts(const SparseConv2DGrad& op, const GpuCall& call);
+void ConvolveByProducts(const SparsePass& pass, const GpuCall& call);
+void SumValuesByProducts(const SparsePass& pass, const GpuCall& call);
 
 }  // namespace flowops

@@ -2,6 +2,7 @@
 // weights past a chunk of planes in shared memory, whose bandwidth is the limit. Every output has
 // one owner, so results repeat bit for bit.
 #include "kernels/sparse_conv/cuda/products.h"
+#include "kernels/sparse_conv/cuda/staged_rows.h"
 #include "kernels/sparse_conv/cuda/staging.h"
 
 namespace flowops {
@@ -238,8 +239,10 @@ __global__ void SumSlicesKernel(Arranged kernel, int slices, int stored,
   out[i] = sum;
 }
 
-void Convolve(const GpuCall& call, const GpuTiling& tiling, const Arranged& kernel,
-              const Buffer& image, const float* bias, bool relu) {
+void StreamPastPatches(const SparsePass& pass, const GpuCall& call) {
+  const GpuTiling tiling(pass.conv);
+  const Arranged kernel = Arrange(call, tiling, pass);
+  const Buffer& image = pass.pixels;
   const int processors = DeviceLimit(cudaDevAttrMultiProcessorCount);
   const int tile_units = CeilDiv(tiling.conv.filters, kWarps), units = tiling.tiles * tile_units;
   // Two blocks that share a tile both stage it, which is worth it only to even out the load.
@@ -249,47 +252,53 @@ void Convolve(const GpuCall& call, const GpuTiling& tiling, const Arranged& kern
   WithFloatType(image.type, [&](auto zero) {
     using T = decltype(zero);
     Launch(call, ConvolveKernel<T>, CeilDiv(units, share), kThreads, staging.bytes, tiling, kernel,
-           staging.ahead, share, image.as<T>(), bias, relu, call.outputs[0].as<T>());
+           staging.ahead, share, image.as<T>(), pass.bias, pass.relu, call.outputs[0].as<T>());
   });
 }
 
-void StreamWeights(const SparseConv2D& op, const GpuCall& call) {
-  const GpuTiling tiling(op.conv);
-  const Arranged kernel = Arrange(call, tiling, op.RowsOf(call));
-  Convolve(call, tiling, kernel, call.inputs[0], call.inputs[4].as(), op.relu);
+void StreamPastRows(const SparsePass& pass, const RowTiling& tiling, const GpuCall& call) {
+  Launch(call, rows::ConvolveKernel, int64_t{tiling.tiles} * tiling.panels, rows::kWarps * kWarp,
+         rows::SharedBytes(tiling), tiling, Arrange(call, tiling, pass), pass.pixels.as(),
+         pass.bias, pass.relu, call.outputs[0].as());
 }
 
-void StreamWeights(const SparseConv2DGrad& op, const GpuCall& call) {
-  const GpuTiling tiling(op.conv);
-  const SparseRows csr = op.RowsOf(call);
-  const Arranged kernel = Arrange(call, tiling, csr);
-  void* room = static_cast<char*>(call.scratch) + tiling.ArrangedBytes(csr.count);
-  if (op.want_image) {
-    const GpuTiling transposed(op.conv.Transposed());
-    Convolve(call, transposed, ArrangeTransposed(call, transposed, csr, kernel, room),
-             call.inputs[4], nullptr, false);
-  }
-  if (!call.outputs[1].data) return;
-  const int slices = tiling.Slices();
-  float* sums = static_cast<float*>(room);
+void StreamValues(const SparsePass& pass, const GpuCall& call) {
+  const GpuTiling tiling(pass.conv);
+  const Arranged kernel = Arrange(call, tiling, pass);
+  const int slices = tiling.Slices(), stored = pass.csr.count;
+  float* sums =
+      static_cast<float*>(call.scratch) + pass.op.ArrangedBytes(pass.conv) / sizeof(float);
   const Staging staging(tiling, call.inputs[0].type);
   WithFloatType(call.inputs[0].type, [&](auto zero) {
     using T = decltype(zero);
     Launch(call, ValuesGradientKernel<T>,
-           int64_t{slices} * CeilDiv(op.conv.filters, GpuTiling::kSliceFilters), kThreads,
-           staging.bytes, tiling, kernel, staging.ahead, slices, csr.count, call.inputs[0].as<T>(),
+           int64_t{slices} * CeilDiv(pass.conv.filters, GpuTiling::kSliceFilters), kThreads,
+           staging.bytes, tiling, kernel, staging.ahead, slices, stored, call.inputs[0].as<T>(),
            call.inputs[4].as<T>(), sums);
   });
-  LaunchThreads(call, SumSlicesKernel, csr.count, kernel, slices, csr.count, sums,
-                call.outputs[1].as());
+  LaunchThreads(call, SumSlicesKernel, stored, kernel, slices, stored, sums, call.outputs[1].as());
 }
 
-template <class Op>
-void ChooseConvolution(const Op& op, const GpuCall& call) {
+constexpr char kStreamed[] = "sparse_conv/streamed_weights";
+
+SparsePass PassOf(const SparseConvBase& op, const GpuCall& call) {
+  return {op, op.conv, op.RowsOf(call), {call.inputs[0].type, op.tf32}, false, call.inputs[0]};
+}
+
+bool CanUseProducts(const SparsePass& pass) {
+  return pass.op.MayUseProducts(pass.precision.type) && GpuRunsProducts();
+}
+
+void Convolve(const SparsePass& pass, const GpuCall& call) {
+  const RowTiling tiling(pass.conv);
+  const bool rows_fit =
+      tiling.Fits(pass.precision.type) &&
+      rows::SharedBytes(tiling) <= DeviceLimit(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   ChooseKernel({
-      {Op::kProducts, op.MayUseProducts() && GpuRunsProducts(), true,
-       [&] { RunAsProducts(op, call); }},
-      {"sparse_conv/streamed_weights", true, true, [&] { StreamWeights(op, call); }},
+      {"sparse_conv/staged_rows", rows_fit, tiling.Pays(pass.csr.count, pass.op.tf32),
+       [&] { StreamPastRows(pass, tiling, call); }},
+      {kDenseProducts, CanUseProducts(pass), true, [&] { ConvolveByProducts(pass, call); }},
+      {kStreamed, true, true, [&] { StreamPastPatches(pass, call); }},
   });
 }
 
@@ -297,12 +306,22 @@ void ChooseConvolution(const Op& op, const GpuCall& call) {
 
 template <>
 void RunGpu(const SparseConv2D& op, const GpuCall& call) {
-  ChooseConvolution(op, call);
+  SparsePass pass = PassOf(op, call);
+  pass.bias = call.inputs[4].as(), pass.relu = op.relu;
+  Convolve(pass, call);
 }
 
 template <>
 void RunGpu(const SparseConv2DGrad& op, const GpuCall& call) {
-  ChooseConvolution(op, call);
+  const SparsePass pass = PassOf(op, call);
+  if (op.want_image) {
+    Convolve({op, op.conv.Transposed(), pass.csr, pass.precision, true, call.inputs[4]}, call);
+  }
+  if (!call.outputs[1].data) return;
+  ChooseKernel({
+      {kDenseProducts, CanUseProducts(pass), true, [&] { SumValuesByProducts(pass, call); }},
+      {kStreamed, true, true, [&] { StreamValues(pass, call); }},
+  });
 }
 
 }  // namespace flowops

@@ -31,13 +31,6 @@ FLOWOPS_INLINE int PlaneFloats(const GpuTiling& tiling) {
   return planes > kExchange ? planes : kExchange;
 }
 
-int DeviceLimit(cudaDeviceAttr attribute) {
-  int device, limit;
-  CheckCuda(cudaGetDevice(&device));
-  CheckCuda(cudaDeviceGetAttribute(&limit, attribute, device));
-  return limit;
-}
-
 // The next chunk can be under way during this one's work, if it has an area to land in as it is.
 struct Staging {
   Staging(const GpuTiling& tiling, DType type) {

@@ -37,7 +37,10 @@ struct alignas(16) uint4 {
 inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 // The least that a GPU of the architecture offers.
-constexpr int kMaxSharedBytes = (EMULATED_ARCHITECTURE < 80 ? 64 : 99) * 1024;
+constexpr int kMaxSharedBytes = (EMULATED_ARCHITECTURE < 80   ? 64
+                                 : EMULATED_ARCHITECTURE < 90 ? 99
+                                                              : 227) *
+                                1024;
 
 enum cudaError_t { cudaSuccess };
 enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
@@ -112,6 +115,7 @@ inline float __uint_as_float(unsigned bits) { return emulator::BitCast<float>(bi
 inline float __int_as_float(int bits) { return emulator::BitCast<float>(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   const uint64_t bytes = uint64_t{high} << 32 | low;
   unsigned result = 0;
@@ -170,6 +174,10 @@ T atomicMin(T* at, std::common_type_t<T> value) {
   return emulator::Atomic(at, [&](T old) { return min(old, value); });
 }
 template <class T>
+T atomicOr(T* at, std::common_type_t<T> value) {
+  return emulator::Atomic(at, [&](T old) { return old | value; });
+}
+template <class T>
 T atomicExch(T* at, std::common_type_t<T> value) {
   return emulator::Atomic(at, [&](T) { return value; });
 }
@@ -188,6 +196,22 @@ T* DynamicShared() {
 }
 
 inline float Exp2(float x) { return exp2f(x); }
+
+inline uint32_t RoundToTf32(uint32_t word) {
+  if (EMULATED_ARCHITECTURE < 80 || isnan(__uint_as_float(word))) return word;
+  return (word + 0x1000) & 0xffffe000;
+}
+
+template <class T>
+uint32_t PackHalves(float low, float high) {
+  return emulator::BitCast<uint16_t>(T(low)) | emulator::BitCast<uint16_t>(T(high)) << 16;
+}
+
+inline int LeastInWarp(int value) {
+  const char* values = emulator::Exchange(&value, sizeof value);
+  for (int lane = 0; lane < 32; ++lane) value = min(value, emulator::OfLane<int>(values, lane));
+  return value;
+}
 
 template <int N>
 void AtomicAddVector(float* to, const float* values) {
@@ -210,19 +234,22 @@ void WaitForCopies() {
 }
 
 template <class T>
+float WordProduct(uint32_t x, uint32_t y) {
+  if constexpr (std::is_same_v<T, float>) {
+    return __uint_as_float(x & 0xffffe000) * __uint_as_float(y & 0xffffe000);
+  } else {
+    const auto half = [](uint32_t bits) { return float(emulator::BitCast<T, uint16_t>(bits)); };
+    return half(x) * half(y) + half(x >> 16) * half(y >> 16);
+  }
+}
+
+template <class T>
 void Mma(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
   if (EMULATED_ARCHITECTURE < 80) __builtin_trap();
   struct Operands {
     uint32_t a[4], b[2];
   } mine{{a[0], a[1], a[2], a[3]}, {b[0], b[1]}};
-  const auto dot = [](uint32_t x, uint32_t y) {
-    if constexpr (std::is_same_v<T, float>) {
-      return __uint_as_float(x & 0xffffe000) * __uint_as_float(y & 0xffffe000);
-    } else {
-      const auto half = [](uint32_t bits) { return float(emulator::BitCast<T, uint16_t>(bits)); };
-      return half(x) * half(y) + half(x >> 16) * half(y >> 16);
-    }
-  };
+  constexpr auto dot = WordProduct<T>;
   const char* all = emulator::Exchange(&mine, sizeof mine);
   const int g = emulator::LaneIndex() / 4, t = emulator::LaneIndex() % 4;
   for (int k = 0; k < 4; ++k) {

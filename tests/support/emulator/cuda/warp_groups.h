@@ -7,11 +7,6 @@ namespace flowops {
 
 inline bool HasGroupMma() { return EMULATED_ARCHITECTURE == 90; }
 
-inline uint32_t PackBFloat16(float low, float high) {
-  return emulator::BitCast<uint32_t>(
-      Pack<__nv_bfloat16, 2>{__nv_bfloat16(low), __nv_bfloat16(high)});
-}
-
 // The target is spoilt at once and filled by the first wait, so that a missing wait shows.
 // It orders its own members, so the race detector must not see them.
 struct Arrival {
@@ -39,13 +34,11 @@ inline void CommitGroupMmas() {}
 template <int kPending>
 void WaitForGroupMmas() {}
 inline void Pin(float&) {}
+inline void Pin(uint32_t&) {}
 
-template <int N>
+template <class T, int N>
 void GroupMma(float (&c)[N][4], const uint32_t (&a)[4], const uint32_t* b) {
-  const auto dot = [](uint32_t x, uint32_t y) {
-    return __uint_as_float(x << 16) * __uint_as_float(y << 16) +
-           __uint_as_float(x & 0xffff0000) * __uint_as_float(y & 0xffff0000);
-  };
+  constexpr auto dot = WordProduct<T>;
   const char* all = emulator::Exchange(a, sizeof a);
   const int g = emulator::LaneIndex() / 4, t = emulator::LaneIndex() % 4;
   for (int k = 0; k < 4; ++k) {

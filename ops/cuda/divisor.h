@@ -1,5 +1,5 @@
-// Division by a multiplication. A true division takes some twenty instructions, and a thread of
-// these kernels would make half a dozen before its first load.
+// Division by a multiplication. A true division takes some twenty instructions, and a thread
+// may make half a dozen before its first load.
 #pragma once
 
 #include "cuda/cuda.h"
