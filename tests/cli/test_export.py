@@ -44,6 +44,21 @@ def test_an_export_gives_the_models_flow(line):
     assert sorted(map(str, Path().iterdir())) == [path, "tiny.keras"]
 
 
+def test_smaller_weights_make_a_smaller_file_with_nearly_the_same_flow():
+    frames = [keras.Input((None, None, 3)) for _ in FRAMES]
+    wide = keras.layers.Conv2D(512, 3, padding="same")(frames[0] - frames[1])
+    model = keras.Model(frames, keras.layers.Conv2D(2, 3, padding="same")(wide))
+    model.save("wide.keras")
+    sizes = []
+    for weights, error in {"float32": 1e-5, "float16": 1e-3, "int8": 0.05}.items():
+        options = "-m", "wide.keras", "--size", 20, 24, "--weights", weights
+        assert command("export", "-o", "a.tflite", *options) == 0
+        expected = model(list(FRAMES.values()))
+        np.testing.assert_allclose(run_export("a.tflite")["flow"], expected, atol=error)
+        sizes.append(Path("a.tflite").stat().st_size)
+    assert sizes[0] > 1.5 * sizes[1] > 2 * sizes[2]
+
+
 class OneLevel(keras.Model):
     """All of Cascade's ops, on a map so small that the lookup's last level is empty."""
 
@@ -82,6 +97,7 @@ def test_an_export_that_differs_is_not_written(monkeypatch):
     [
         ("a.onnx", "give --size"),
         ("a.tflite --size 0 8", "outside the limits"),
+        ("a.onnx --weights int8", "for a .tflite file"),
         ("a.pb", "must be a folder, or end in"),
         ("tiny.keras", "must be a folder"),
         (".", "holds tiny.keras"),

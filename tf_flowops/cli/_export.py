@@ -1,7 +1,7 @@
 """`tf-flowops export`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,11 +21,15 @@ def export(
     uncertainty: Annotated[
         bool, typer.Option("--uncertainty", help="Also give the expected error.")
     ] = False,
+    weights: Annotated[
+        Literal["float32", "float16", "int8"],
+        typer.Option(help="Of a .tflite file. float16 is smaller, and int8 faster too."),
+    ] = "float32",
     model: _options.Model = "default",
     modules: _options.Import = None,
     iterations: _options.Iterations = None,
 ) -> None:
     """Writes a model in a form that runs without this package, and checks it."""
     loaded = _options.load_model(model, iterations)
-    difference = models.export_checked(loaded, output, size, uncertainty)
+    difference = models.export_checked(loaded, output, size, uncertainty, weights)
     print(f"Wrote {output}: on a trial pair, it is within {difference:.1g} px of the model")

@@ -1,5 +1,6 @@
 """A flow model as a SavedModel, a LiteRT file or an ONNX file, checked against the model."""
 
+import functools
 import os
 import tempfile
 import warnings
@@ -22,7 +23,7 @@ _SAVED_MODEL_ENTRIES = ("saved_model.pb", "fingerprint.pb", "variables", "assets
 _INPUTS = ("first", "second")
 _OUTPUTS = ("flow", "uncertainty")
 _TRIAL_SIZE = (100, 132)
-_MOST_MEAN_DIFFERENCE = 0.01  # pixels
+_MOST_MEAN_DIFFERENCE = {"float32": 0.01, "float16": 0.01, "int8": 0.25}  # pixels, by the weights
 _OPSET = 17
 
 # From the frames by name to the results by name.
@@ -30,13 +31,17 @@ _Run = Callable[[dict[str, np.ndarray]], dict[str, Any]]
 
 
 def export_checked(
-    model: keras.Model, path: Path, size: Sequence[int] | None = None, uncertainty: bool = False
+    model: keras.Model,
+    path: Path,
+    size: Sequence[int] | None = None,
+    uncertainty: bool = False,
+    weights: str = "float32",
 ) -> float:
     """Writes `path` only if it reproduces the model. Returns the largest difference in pixels.
 
     The export maps the frames "first" and "second" to "flow", and "uncertainty" if asked for.
     """
-    convert = _converter(path, size)
+    convert = _converter(path, size, weights)
     if uncertainty:
         require_uncertainty(model)
     if isinstance(model, FlowModel) and model.compute_dtype != "float32":
@@ -54,7 +59,7 @@ def export_checked(
         content, run = convert(folder, specs)
         found = run(frames)
         differences = np.concatenate([np.abs(found[k] - v).ravel() for k, v in expected.items()])
-        if not differences.mean() <= _MOST_MEAN_DIFFERENCE:
+        if not differences.mean() <= _MOST_MEAN_DIFFERENCE[weights]:
             raise ValueError(
                 f"{path} is not written, since it would differ from the model by "
                 f"{differences.mean():.3g} px on average"
@@ -81,9 +86,13 @@ class _Named(keras.Layer):
         return {"flow": tf.nest.flatten(self.model(frames))[-1]}
 
 
-def _converter(path: Path, size: Sequence[int] | None) -> Callable[..., tuple[bytes | None, _Run]]:
+def _converter(
+    path: Path, size: Sequence[int] | None, weights: str
+) -> Callable[..., tuple[bytes | None, _Run]]:
     """Refuses at once what would fail after a long conversion."""
     suffix = path.suffix.lower()
+    if weights != "float32" and suffix != ".tflite":
+        raise ValueError(f"{weights} weights are for a .tflite file, which {path} is not")
     if size:
         check_size(path, size[0], size[1], MAX_PIXELS)
     if suffix not in (".tflite", ".onnx"):
@@ -99,7 +108,7 @@ def _converter(path: Path, size: Sequence[int] | None) -> Callable[..., tuple[by
     if not size:
         raise ValueError(f"a {suffix} file is for one size of frame: give --size HEIGHT WIDTH")
     if suffix == ".tflite":
-        return _as_litert
+        return functools.partial(_as_litert, weights=weights)
     for module in ("tf2onnx", "onnxruntime"):
         import_tool(module, "ONNX", extra="onnx")
     return _as_onnx
@@ -110,8 +119,11 @@ def _as_saved_model(folder: Path, specs: list[tf.TensorSpec]) -> tuple[None, _Ru
     return None, lambda frames: loaded.serve(list(frames.values()))
 
 
-def _as_litert(folder: Path, specs: list[tf.TensorSpec]) -> tuple[bytes, _Run]:
-    content = tf.lite.TFLiteConverter.from_saved_model(str(folder), ["serving_default"]).convert()
+def _as_litert(folder: Path, specs: list[tf.TensorSpec], weights: str) -> tuple[bytes, _Run]:
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder), ["serving_default"])
+    converter.optimizations = [] if weights == "float32" else [tf.lite.Optimize.DEFAULT]
+    converter.target_spec.supported_types = [tf.float16] if weights == "float16" else []
+    content = converter.convert()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that LiteRT now has a package of its own
         runner = tf.lite.Interpreter(model_content=content).get_signature_runner()
