@@ -1,16 +1,18 @@
 """The generated parts of the README and the manual, by the names that their markers give."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from benchmarks import main_rows, table
+from benchmarks.models import job
 from benchmarks.records import Record
 from benchmarks.table import Table, cell, fastest, ours, peers, plain_tensorflow, ratio
 
 LOSES_BELOW = 0.9  # a smaller loss is within what two runs differ by
 JOB_COLUMNS = {
     "ours": "ours",
+    "quick": "`--model quick`",
     "eager": "torchvision's RAFT-small",
-    "compiled": "the same with `torch.compile`",
+    "compiled": "the same with `torch.compile`, in half precision",
 }
 
 
@@ -30,14 +32,18 @@ class Results:
         return ((record, usual[record.name]) for record in self.of(name) if record.name in usual)
 
 
-def jobs(records: Sequence[Record]) -> Table:
+def jobs(records: Sequence[Record], rows: Iterable[str] = job.UNITS) -> Table:
     def figure(record: Record, key: str) -> str:
         value = record.figures.get(key)
         return f"{cell([value])} {record.figures['unit']}" if value else ""
 
+    by_name = {record.name: record for record in records}
+    shown = [by_name[row] for row in rows if row in by_name]
+    columns = {
+        key: name for key, name in JOB_COLUMNS.items() if any(key in r.figures for r in shown)
+    }
     return [
-        {"job": record.name} | {column: figure(record, key) for key, column in JOB_COLUMNS.items()}
-        for record in records
+        {"job": r.name} | {name: figure(r, key) for key, name in columns.items()} for r in shown
     ]
 
 
@@ -147,6 +153,9 @@ def sections(records: Sequence[Record]) -> dict[str, str]:
     results, separate = Results(records), table.measured_separately()
     tables = {
         "jobs": jobs(results.of("jobs")),
+        "jobs on the CPU": jobs(results.of("jobs", "CPU")),
+        "main jobs": jobs(results.of("jobs"), job.IN_THE_README),
+        "main jobs on the CPU": jobs(results.of("jobs", "CPU"), job.ON_A_CPU_IN_THE_README),
         "training step": table.simple(results.of("training step"), "network"),
         "memory": table.simple(results.of("memory", "CPU"), "frames"),
         "ops": readme(results),
