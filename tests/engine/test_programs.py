@@ -13,11 +13,13 @@ from tests.engine.tiny import CLIP, Tiny, eagerly
 from tests.models.helpers import full_precision  # noqa: F401
 from tf_flowops import _engine, _native, models
 from tf_flowops._engine import devices, functions, programs
+from tf_flowops._engine.state import State
 from tf_flowops._native import tf_internals
 
 
 @pytest.fixture
 def gpu(monkeypatch):
+    monkeypatch.setattr(tf.config.experimental, "tensor_float_32_execution_enabled", lambda: True)
     monkeypatch.setattr(devices, "_capability", lambda name: (9, 0))
     monkeypatch.setattr(_native, "cuda_architectures", (90,))
 
@@ -113,7 +115,7 @@ def test_what_xla_refuses_stays_a_graph_unless_xla_was_asked_for(gpu, ran):
         models.estimate(model, *CLIP[:2], xla=True, half=False)
 
 
-def test_half_precision_is_declared_and_sees_new_weights(gpu):
+def test_half_precision_is_declared_and_sees_new_weights(gpu, monkeypatch):
     def is_rounded(model, **options):
         flow = models.estimate(model, *CLIP[:2], **options)
         np.testing.assert_allclose(flow, eagerly(model, *CLIP[:2]), atol=0.01)
@@ -125,6 +127,32 @@ def test_half_precision_is_declared_and_sees_new_weights(gpu):
     assert is_rounded(model)
     model.safe_in_half = False
     assert not is_rounded(model)
+    monkeypatch.setattr(tf.config.experimental, "tensor_float_32_execution_enabled", lambda: False)
+    assert not is_rounded(Tiny())
+
+
+def test_our_networks_stream_in_half_precision_with_xla(gpu, ran):
+    ran.compiler.set()
+    model = models.PRESETS["quick"].network(iterations=1)
+    _, result = models.Estimator(model, xla=True).stream(CLIP[:3])
+    difference = np.abs(result.forward - eagerly(model, *CLIP[1:3])).mean()
+    assert 1e-6 < difference < 0.01 and set(ran) == {"xla"}
+
+
+def test_a_change_that_a_clone_would_lose_keeps_float32(gpu):
+    model = Tiny()
+    model.features.activation = keras.activations.tanh
+    flow = models.estimate(model, *CLIP[:2])
+    np.testing.assert_allclose(flow, eagerly(model, *CLIP[:2]), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [*models.TRAINED, "raft-small-convex"])
+def test_our_models_have_a_twin_in_half_precision_and_traces_that_can_be_stored(name):
+    model = models.load(name) if name in models.TRAINED else models.PRESETS[name].network()
+    model.iterations = 3
+    state = State(model)
+    assert state.is_portable and model.safe_in_half
+    assert State(model.clone(dtype="mixed_float16")).likeness == state.likeness
 
 
 def test_a_stream_goes_on_in_float32_after_an_overflow(gpu):
@@ -180,7 +208,7 @@ def test_a_stored_trace_serves_other_weights_and_damage_only_costs_time(monkeypa
         return len(traces)
 
     def cascade():
-        return models.Cascade(iterations=1)
+        return models.PRESETS["quick"].network(iterations=1)
 
     assert check(cascade()) == 1 and check(cascade()) == 1
     (file,) = tmp_path.glob("traces/*")
@@ -193,10 +221,13 @@ def test_a_stored_trace_serves_other_weights_and_damage_only_costs_time(monkeypa
 
 
 CONVOLVING = """
+import keras
 import numpy as np
 from tf_flowops import models
 frame = np.zeros([16, 16], np.uint8)
-models.estimate(models.Cascade(iterations=1), frame, frame)
+frames = [keras.Input((16, 16, 3)) for _ in range(2)]
+flow = keras.layers.Conv2D(2, 3, padding="same")(keras.layers.Conv2D(32, 1)(frames[0] - frames[1]))
+models.estimate(keras.Model(frames, flow), frame, frame)
 """
 
 

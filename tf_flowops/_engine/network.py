@@ -81,6 +81,7 @@ class Network:
         """`compute` also says whether its flow is finite. Where half precision fails, it ends."""
         kept = _kept_by(self.model)
         halves = self.half and (device.capability or (0, 0)) >= _HALF_CAPABILITY
+        halves &= tf.config.experimental.tensor_float_32_execution_enabled()  # which is as coarse
         if halves and kept and kept.may_halve:
             try:
                 outcome, is_finite = compute(Runner(self.model, self.options, kept, True))
@@ -116,11 +117,16 @@ class _Kept:
 
     @functools.cached_property
     def twin(self) -> keras.Model:
-        return self.model.clone(dtype="mixed_float16")
+        twin = self.model.clone(dtype="mixed_float16")
+        if State(twin).likeness != self.state.likeness:
+            raise ValueError("the model was changed in a way that its config does not hold")
+        return twin
 
     @contextlib.contextmanager
-    def tracing(self) -> Iterator[None]:
+    def tracing(self, half: bool) -> Iterator[None]:
         """What a trace itself changes, as by building a layer, outdates nothing."""
+        if half:
+            _ = self.twin  # whose variables must not be made inside the trace
         try:
             yield
         finally:
@@ -166,7 +172,7 @@ class Runner(NamedTuple):
                 functools.partial(self._apply, work, constants),
                 state.variables,
                 (state.digest, key) if state.is_portable and options.is_portable else None,
-                self.kept.tracing,
+                functools.partial(self.kept.tracing, self.half),
             )
             if len(programs) > _MOST_PROGRAMS:
                 del programs[next(iter(programs))]
@@ -175,9 +181,7 @@ class Runner(NamedTuple):
     def _apply(self, work: Work, constants: dict[str, Any], *tensors: tf.Tensor) -> Any:
         if not (self.half and self.kept):
             return work(Adapter(self.model, **self.options), *tensors, **constants)
-        with tf.init_scope():
-            twin = self.kept.twin
-        values = [weight.value for weight in self.model.weights]
+        twin, values = self.kept.twin, [weight.value for weight in self.model.weights]
         with keras.StatelessScope(list(zip(twin.weights, values, strict=True))):
             return work(Adapter(twin, **self.options), *tensors, **constants)
 

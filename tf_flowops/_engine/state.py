@@ -29,6 +29,7 @@ _ONLY_FOR_TRAINING = (
 _WRAPPED = ("__func__", "__self__", "fget", "func", "args", "keywords")
 _WRAPPERS = (types.MethodType, staticmethod, classmethod, property, functools.partial)
 _LIBRARIES = {"keras", "numpy", "tensorflow", "tf_flowops", *sys.stdlib_module_names}
+_UNREAD = {"_arguments", "_saved_layers", "safe_in_half"}  # by the call of a `FlowModel`
 _RESTLESS = {"tensorflow", "logging", "threading"}  # their objects change by themselves
 
 
@@ -37,6 +38,7 @@ class State:
 
     Attributes:
         digest: of all their values.
+        likeness: the same without dtype policies and identities, so that a true copy has it too.
         variables: those met, in order. A program sees their changes by itself.
         is_portable: whether the digest means the same in another process.
     """
@@ -46,22 +48,26 @@ class State:
         self.is_portable = True
         self._views: list[Iterable[Any]] = []
         self._arrays: list[tuple[np.ndarray, bytes]] = []
-        self._met: dict[
-            int, tuple[int, Any]
-        ] = {}  # holds each object, so that its id stays its own
-        words, waiting = [], [root]
+        self._particulars: list[object] = []
+        met: dict[int, tuple[int, Any]] = {}
+        words, waiting, self._held = [], [root], met  # so that each object's id stays its own
         while waiting:
             value = waiting.pop()
             if isinstance(value, _PLAIN):
                 words.append(repr(value))
-            elif id(value) in self._met:
-                words.append(f"#{self._met[id(value)][0]}")
+            elif isinstance(value, keras.DTypePolicy):
+                self._particulars.append(value.name)
+            elif id(value) in met:
+                words.append(f"#{met[id(value)][0]}")
             else:
-                self._met[id(value)] = len(self._met), value
+                if not isinstance(value, tuple):
+                    met[id(value)] = len(met), value
                 parts = self._parts(value)
-                words.append(f"{type(value).__module__}.{type(value).__qualname__}:{len(parts)}")
+                kind = tf.Variable if isinstance(value, tf.Variable) else type(value)
+                words.append(f"{kind.__module__}.{kind.__qualname__}:{len(parts)}")
                 waiting += parts
-        self.digest = hashlib.sha256(repr(words).encode()).hexdigest()
+        self.likeness = hashlib.sha256(repr(words).encode()).hexdigest()
+        self.digest = hashlib.sha256(repr((self.likeness, self._particulars)).encode()).hexdigest()
         self._seen = list(itertools.chain(*self._views))
 
     def is_current(self) -> bool:
@@ -92,12 +98,16 @@ class State:
             return [value.__module__, value.__qualname__, *code]
         if isinstance(value, keras.Layer):
             self._views.append(vars(value).values())
-            return [type(value), *itertools.chain(*own_attributes(value).items())]
+            own = own_attributes(value)
+            read = sorted(own.keys() - _UNREAD)
+            self._particulars.append(own.get("safe_in_half"))
+            return [type(value), *read, *map(own.get, read)]
         slots = [n for cls in type(value).__mro__ for n in getattr(cls, "__slots__", ())]
         is_closed = isinstance(value, types.ModuleType | keras.KerasTensor)
         if is_closed or _package(type(value)) in _RESTLESS or not (slots or _attributes(value)):
             self.is_portable = False
-            return [id(value)]
+            self._particulars.append(id(value))
+            return [hashlib.sha256(value.numpy().tobytes()).digest()] if _has_value(value) else []
         in_slots = _Live(lambda: [getattr(value, name, None) for name in slots])
         return [type(value), _attributes(value), *self._watched(in_slots)]
 
@@ -136,6 +146,10 @@ class _Live:
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._read())
+
+
+def _has_value(value: Any) -> bool:
+    return isinstance(value, tf.Tensor) and hasattr(value, "numpy") and value.dtype.is_numeric
 
 
 def _attributes(value: Any) -> Any:

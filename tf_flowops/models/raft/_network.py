@@ -31,6 +31,7 @@ class RAFT(PaddedModel):
         iterations: how often the flow is refined, unless a call says otherwise.
     """
 
+    safe_in_half = True
     _multiple = _FACTOR
 
     def __init__(
