@@ -109,7 +109,7 @@ class State:
             self._particulars.append(id(value))
             return [hashlib.sha256(value.numpy().tobytes()).digest()] if _has_value(value) else []
         in_slots = _Live(lambda: [getattr(value, name, None) for name in slots])
-        return [type(value), _attributes(value), *self._watched(in_slots)]
+        return [type(value), _attributes(value), *self._watched(in_slots if slots else ())]
 
     def _of_class(self, cls: type) -> list[Any]:
         if _package(cls) in _LIBRARIES - {"tf_flowops"}:
