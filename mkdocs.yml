@@ -47,6 +47,7 @@ nav:
       - two_images.md
       - video.md
       - stereo.md
+      - volumes.md
       - using_layers.md
       - train_a_model.md
       - own_network.md

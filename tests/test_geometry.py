@@ -111,6 +111,8 @@ def test_the_layer_reloads_and_runs_at_any_size_under_xla(tmp_path, options, dec
 def test_volumes_resize_compose_and_leave_the_frame_as_images_do():
     resized = geometry.resize_flow(np.full((1, 4, 6, 8, 3), [8, 6, 4]), (2, 9, 2))
     np.testing.assert_allclose(resized, np.full((1, 2, 9, 2, 3), [2, 9, 2]), rtol=1e-5)
+    layer = layers.ResizeFlow(scale=2, data_format="channels_first")
+    assert layer.compute_output_shape((1, 3, 2, 4, 5)) == (1, 3, 4, 8, 10)
     volume = RNG.random((2, 4, 6, 8, 3), np.float32)
     means = volume.reshape(2, 2, 2, 2, 3, 4, 2, 3).mean((2, 4, 6))
     np.testing.assert_allclose(geometry.resize_image(volume, (2, 2, 4)), means, atol=1e-6)

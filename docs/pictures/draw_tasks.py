@@ -1,6 +1,7 @@
 """Draws the pictures of the task pages, by running their commands. Arguments choose some."""
 
 import os
+import runpy
 import sys
 import tempfile
 from pathlib import Path
@@ -13,10 +14,11 @@ import specimens
 import tensorflow as tf
 from PIL import Image, ImageDraw, ImageFont
 
-from tf_flowops import cli, data, geometry, io, models, viz
+from tf_flowops import backward_warp, cli, data, geometry, io, models, viz
 
 WIDTH, HEIGHT, GAP, CAPTION = 400, 264, 8, 26
 UNSEEN_SEED = 2027
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 # Captions with their pictures, which are RGB floats.
 Row = list[tuple[str, Any]]
@@ -143,6 +145,25 @@ def stereo() -> list[Row]:
     return [[("left.png", view(0) / 255), (caption, true), ("the estimate", found)]]
 
 
+def volumes() -> list[Row]:
+    example = runpy.run_path(str(EXAMPLES / "register_volumes.py"))
+    tf.random.set_seed(0)
+    network = example["velocity_network"]()
+    example["train"](network, 1000)
+    fixed, moving, _ = example["pairs"](1)
+    moving = (moving - 0.1) / 0.8  # in the fixed volume's contrast
+    moved = backward_warp(moving, geometry.integrate(network([fixed, moving])), border="clamp")
+
+    def middle(volume: tf.Tensor) -> tf.Tensor:
+        return geometry.resize_image(volume[0, volume.shape[1] // 2], (HEIGHT, WIDTH))
+
+    before, after = (
+        viz.scalar_to_image(middle(x - fixed)[..., 0], limit=1) for x in (moving, moved)
+    )
+    slice_ = np.dstack([middle(fixed)] * 3)
+    return [[("a fixed slice", slice_), ("the difference before", before), ("and after", after)]]
+
+
 def sheet(rows: list[Row]) -> Image.Image:
     picture = Image.new("RGB", (3 * WIDTH + 2 * GAP, len(rows) * (HEIGHT + CAPTION)), "white")
     font = ImageFont.load_default(16)
@@ -157,7 +178,7 @@ def sheet(rows: list[Row]) -> Image.Image:
 
 PICTURES = {
     draw.__name__: draw
-    for draw in (two_images, video, deployment, generated, measuring, stereo, estimates)
+    for draw in (two_images, video, deployment, generated, measuring, stereo, volumes, estimates)
 }
 
 if __name__ == "__main__":

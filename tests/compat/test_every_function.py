@@ -16,6 +16,10 @@ CALLS = {
     addons.dense_image_warp: ([IMAGE, FLOW], []),
     addons.interpolate_bilinear: ([IMAGE, FLOW[:, 0] + 2], []),
     addons.resampler: ([IMAGE, FLOW], []),
+    addons.rotate: ([IMAGE], [0.3, "bilinear"]),
+    addons.sparse_image_warp: ([IMAGE, FLOW[:, 0], FLOW[:, 1]], []),
+    addons.transform: ([IMAGE], [[1, 0.1, 0, 0, 1, 0.5, 0, 0.01], "bilinear"]),
+    addons.translate: ([IMAGE], [[0.5, 1]]),
     escoin.padding_input_alignment: ([PLANES], [1]),
     escoin.sparse_conv: ([PLANES], [[0, 2], [0, 1], [0.5, 2.0], 1]),
     prroi.prroi_pool2d: ([PLANES, np.float32([[0, 0.3, 0.6, 2.1, 2.9]])], [2, 2, 1.0]),
@@ -49,10 +53,14 @@ def test_every_function_has_a_call():
 def test_float64_is_computed_in_float64(function):
     tensors, rest = CALLS[function]
     first, *others = map(np.float64, tensors)
-    output = function(first, *others, *rest)
+
+    def call(*arguments):
+        return tf.nest.flatten(function(*arguments, *rest))[0]
+
+    output = call(first, *others)
     assert output.dtype == tf.float64
-    assert_close(output, function(*tensors, *rest))
-    change = np.abs(function(first * (1 + 1e-10), *others, *rest) - output).max()
+    assert_close(output, call(*tensors))
+    change = np.abs(call(first * (1 + 1e-10), *others) - output).max()
     assert 0 < change < 1e-8
 
 
@@ -61,4 +69,4 @@ def test_name_is_the_scope_of_its_ops(function):
     tensors, rest = CALLS[function]
     call = getattr(function, "python_function", function)
     with tf.Graph().as_default():
-        assert call(*tensors, *rest, name="chosen").name.startswith("chosen/")
+        assert tf.nest.flatten(call(*tensors, *rest, name="chosen"))[0].name.startswith("chosen/")

@@ -28,6 +28,11 @@ def test_deformable_alignment_corrects_a_wrong_flow():
     assert after < 0.6 * before
 
 
+def test_volumes_are_registered_without_labels():
+    before, after = runpy.run_path(str(ROOT / "examples/register_volumes.py"))["main"](60)
+    assert after < 0.85 * before
+
+
 def test_the_example_refines_a_box(capsys):
     runpy.run_path(str(ROOT / "examples/refine_box.py"), run_name="__main__")
     before, after = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())

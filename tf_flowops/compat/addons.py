@@ -1,15 +1,26 @@
-"""The flow ops of TensorFlow Addons."""
+"""The flow and warping ops of TensorFlow Addons."""
 
 from typing import Any
 
 import tensorflow as tf
 
 from tf_flowops import functional
-from tf_flowops._core.arguments import TensorLike, choice, floats, positions, sizes, wide_type
+from tf_flowops._core.arguments import (
+    TensorLike,
+    choice,
+    floats,
+    integer,
+    positions,
+    sizes,
+    wide_type,
+)
 from tf_flowops._core.coordinates import coordinates
+from tf_flowops._core.fields import as_xy, pixel_grid, size_of
 from tf_flowops._core.registry import register
 from tf_flowops.compat._flownet import padded_correlation
 from tf_flowops.compat._layout import to_nchw, to_nhwc
+from tf_flowops.compat._projective import Images, project, rows_for
+from tf_flowops.compat._spline import along_the_edges, spline
 from tf_flowops.layers import OpLayer
 
 
@@ -49,6 +60,116 @@ def resampler(data: TensorLike, warp: TensorLike, name: str | None = None) -> tf
     """Reads `data` [N, H, W, C] at the (x, y) positions `warp` [N, ..., 2], with zeros outside."""
     with tf.name_scope(name or "resampler"):
         return functional.sample(_image("data", data), warp, border="zero")
+
+
+def transform(
+    images: TensorLike,
+    transforms: TensorLike,
+    interpolation: str = "nearest",
+    fill_mode: str = "constant",
+    output_shape: TensorLike | None = None,
+    name: str | None = None,
+    fill_value: TensorLike = 0.0,
+) -> tf.Tensor:
+    """Applies projective transforms, with gradients for them as well as for the images.
+
+    Args:
+        images: [N, H, W, C], [H, W, C] or [H, W], of floats or integers.
+        transforms: [8] or [N, 8], the first numbers of 3×3 matrices whose last is 1. They take
+            (x, y, 1) from the output to the input.
+        interpolation: `"nearest"` or `"bilinear"`.
+        fill_mode: What lies outside: `"constant"`, `"reflect"`, `"wrap"` or `"nearest"`.
+        output_shape: (height, width), by default the images' own.
+        name: The name scope.
+        fill_value: The constant.
+    """
+    with tf.name_scope(name or "transform"):
+        given = Images("images", images)
+        numbers = tf.unstack(rows_for("transforms", transforms, [8], given), axis=1)
+        return project(given, numbers, interpolation, fill_mode, fill_value, output_shape)
+
+
+def rotate(
+    images: TensorLike,
+    angles: TensorLike,
+    interpolation: str = "nearest",
+    fill_mode: str = "constant",
+    name: str | None = None,
+    fill_value: TensorLike = 0.0,
+) -> tf.Tensor:
+    """`transform` that turns images anticlockwise about their centre, by radians [] or [N]."""
+    with tf.name_scope(name or "rotate"):
+        given = Images("images", images)
+        angles = rows_for("angles", angles, [], given)
+        cos, sin = tf.cos(angles), tf.sin(angles)
+        right, bottom = tf.unstack(as_xy(size_of(given.batch)) - 1)
+        x, y = right - (cos * right - sin * bottom), bottom - (sin * right + cos * bottom)
+        numbers = [cos, -sin, x / 2, sin, cos, y / 2, 0, 0]
+        return project(given, numbers, interpolation, fill_mode, fill_value)
+
+
+def translate(
+    images: TensorLike,
+    translations: TensorLike,
+    interpolation: str = "nearest",
+    fill_mode: str = "constant",
+    name: str | None = None,
+    fill_value: TensorLike = 0.0,
+) -> tf.Tensor:
+    """`transform` that moves images by (dx, dy), given as [2] or [N, 2]."""
+    with tf.name_scope(name or "translate"):
+        given = Images("images", images)
+        dx, dy = tf.unstack(rows_for("translations", translations, [2], given), axis=1)
+        return project(given, [1, 0, -dx, 0, 1, -dy, 0, 0], interpolation, fill_mode, fill_value)
+
+
+def sparse_image_warp(
+    image: TensorLike,
+    source_control_point_locations: TensorLike,
+    dest_control_point_locations: TensorLike,
+    interpolation_order: int = 2,
+    regularization_weight: float = 0.0,
+    num_boundary_points: int = 0,
+    name: str | None = "sparse_image_warp",
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Moves control points of an image, and all between them along a polyharmonic spline.
+
+    Args:
+        image: [N, H, W, C], [H, W, C] or [H, W].
+        source_control_point_locations: [N, P, 2], as (y, x).
+        dest_control_point_locations: Where those go. They must differ, and not all lie on a line.
+        interpolation_order: 2 is the thin-plate spline.
+        regularization_weight: Above 0, the spline is smoother and misses the points a little.
+        num_boundary_points: 1 pins the corners, 2 the middle of each edge too, and so on.
+        name: The name scope.
+
+    Returns:
+        The warped image, and the flow [N, H, W, 2] that `dense_image_warp` takes for it.
+    """
+    with tf.name_scope(name or "sparse_image_warp"):
+        given = Images("image", floats("image", image))
+        count, height, width, _ = sizes(given.batch, 4)
+        source = positions("source locations", source_control_point_locations, tf.float64)
+        points = positions("dest locations", dest_control_point_locations, tf.float64)
+        shapes = ([n, None, 2] for n in (1, given.batch.shape[0]))
+        if not source.shape.is_compatible_with(points.shape) or not any(
+            map(points.shape.is_compatible_with, shapes)
+        ):
+            raise ValueError(
+                "the control points' locations must both have shape [N, P, 2] for an image of "
+                f"shape {given.batch.shape}, got {source.shape} and {points.shape}"
+            )
+        moves = points - source
+        if integer("num_boundary_points", num_boundary_points, 0, 256):
+            pinned = along_the_edges(height, width, num_boundary_points)
+            pinned = tf.tile(pinned[None], [tf.shape(points)[0], 1, 1])
+            points, moves = tf.concat([points, pinned], 1), tf.concat([moves, 0 * pinned], 1)
+        pixels = tf.cast(tf.reshape(pixel_grid(height, width)[..., ::-1], [-1, 2]), tf.float64)
+        order = integer("interpolation_order", interpolation_order)
+        flow = spline(points, moves, pixels, order, regularization_weight)
+        flow = tf.cast(tf.reshape(flow, [-1, height, width, 2]), wide_type(given.batch))
+        flow = tf.broadcast_to(flow, [count, height, width, 2])
+        return given.restored(dense_image_warp.python_function(given.batch, flow)), flow
 
 
 def _image(name: str, value: TensorLike) -> tf.Tensor:

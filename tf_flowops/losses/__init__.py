@@ -27,6 +27,7 @@ from tf_flowops.losses._terms import (
     smoothness,
 )
 from tf_flowops.losses._unsupervised import Unsupervised, unflow_terms
+from tf_flowops.losses._windowed import ncc, ssim
 
 # isort: split
 # For the training step.
@@ -50,8 +51,10 @@ __all__ = [
     "gradient",
     "mixture",
     "multi_scale",
+    "ncc",
     "photometric",
     "sequence",
     "smoothness",
+    "ssim",
     "unflow_terms",
 ]

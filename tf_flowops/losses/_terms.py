@@ -1,9 +1,12 @@
 """The terms of unsupervised losses, after UnFlow (Meister, Hur and Roth, 2018).
 
 Frames are RGB [N, H, W, 3] in [0, 1], and `warped` is the second frame warped back to the first.
+Every term also takes volumes [N, D, H, W, C], with flow [N, D, H, W, 3].
 A mask is [N, H, W] or [N, H, W, 1], holds weights that are capped at 1, and passes no gradient.
 Filters are written as slices, because a GPU rounds the inputs of a convolution to TF32.
 """
+
+import itertools
 
 import tensorflow as tf
 
@@ -11,10 +14,11 @@ from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.fields import (
     as_flow,
     as_frames,
+    axes_of,
     check_same_pixels,
     luminance,
     pixel_grid,
-    size_of,
+    sides_of,
 )
 from tf_flowops.geometry import compose
 
@@ -31,23 +35,23 @@ def charbonnier(values: TensorLike, mask: TensorLike | None = None) -> tf.Tensor
 
 def photometric(first: TensorLike, warped: TensorLike, mask: TensorLike | None = None) -> tf.Tensor:
     """`charbonnier` of the difference in colour, on a scale of 255."""
-    first, warped = _as_frame_pair(first, warped)
+    first, warped = as_frame_pair(first, warped)
     return charbonnier(255 * (first - warped), mask)
 
 
 def gradient(first: TensorLike, warped: TensorLike, mask: TensorLike | None = None) -> tf.Tensor:
     """`charbonnier` of the Sobel responses of the difference, which ignore a constant offset."""
-    first, warped = _as_frame_pair(first, warped)
-    padded = _pad(first - warped, 1)
-    across = padded[:, :, 2:] - padded[:, :, :-2]
-    down = padded[:, 2:] - padded[:, :-2]
-    sobel_x = across[:, :-2] + 2 * across[:, 1:-1] + across[:, 2:]
-    sobel_y = down[:, :, :-2] + 2 * down[:, :, 1:-1] + down[:, :, 2:]
-    weights = as_weights(mask, first)
-    return (
-        charbonnier(sobel_x, weights * interior(first, 0, 1))
-        + charbonnier(sobel_y, weights * interior(first, 1, 0))
-    ) / 2
+    first, warped = as_frame_pair(first, warped)
+    padded, weights = _pad(first - warped, 1), as_weights(mask, first)
+    directions, total = _directions(spatial_axes(first), diagonals=False), 0.0
+    for direction in directions:
+        sobel = padded
+        for other in directions:
+            # The sums of neighbours are (1, 1), so their differences are (1, 0, -1).
+            combine = tf.subtract if other == direction else tf.add
+            sobel = combine(*_neighbours(tf.add(*_neighbours(sobel, other)), other))
+        total += charbonnier(sobel, weights * interior(first, *direction))
+    return total / len(directions)
 
 
 def census(
@@ -63,15 +67,16 @@ def census(
     It compares the order of grey values in a window of 2·radius + 1 pixels, so changes of lighting
     matter little. `radius` may be a tensor, up to `max_radius`.
     """
-    first, warped = _as_frame_pair(first, warped)
+    first, warped = as_frame_pair(first, warped)
+    axes = spatial_axes(first)
     reach = max_radius if tf.is_tensor(radius) else radius
     if reach < 1:
         raise ValueError(f"radius must be at least 1, got {reach}")
     squared = tf.square(_census_transform(first, reach) - _census_transform(warped, reach))
-    offsets = tf.reshape(pixel_grid(2 * reach + 1, 2 * reach + 1) - reach, [-1, 2])
+    offsets = tf.reshape(pixel_grid(*[2 * reach + 1] * axes) - reach, [-1, axes])
     in_window = tf.reduce_max(tf.abs(offsets), axis=-1) <= tf.cast(radius, tf.float32)
     distance = tf.reduce_sum(tf.where(in_window, squared / (0.1 + squared), 0.0), -1, keepdims=True)
-    return charbonnier(distance, as_weights(mask, first) * interior(first, radius, radius))
+    return charbonnier(distance, as_weights(mask, first) * interior(first, *[radius] * axes))
 
 
 def consistency(
@@ -84,12 +89,12 @@ def consistency(
 def smoothness(flow: TensorLike, *, order: int = 1) -> tf.Tensor:
     """`charbonnier` of the flow's differences, summed over directions.
 
-    Order 1 looks right and down, and is least for constant flow. Order 2 adds the diagonals,
+    Order 1 looks along each axis, and is least for constant flow. Order 2 adds the diagonals,
     halves the sum, and is least for affine flow.
     """
-    flow = _as_batch(as_flow(flow), "flow")
+    flow = _as_batch_of_flow(flow)
     _check_order(order)
-    directions = [(0, 1), (1, 0)] if order == 1 else [(0, 1), (1, 0), (1, 1), (1, -1)]
+    directions = _directions(axes_of(flow), diagonals=order == 2)
     total = sum(tf.reduce_sum(_penalty(_difference(flow, d, order))) for d in directions)
     return total / (order * _count(flow))
 
@@ -97,17 +102,17 @@ def smoothness(flow: TensorLike, *, order: int = 1) -> tf.Tensor:
 def edge_aware_smoothness(
     flow: TensorLike, image: TensorLike, *, order: int = 1, edge_weight: float = 150.0
 ) -> tf.Tensor:
-    """The flow's differences to the right and down, forgiven where `image` has an edge.
+    """The flow's differences along each axis, forgiven where `image` has an edge.
 
     Each `charbonnier` penalty is weighted by exp(-edge_weight · the mean absolute change in colour
     over the same pixels), as in UFlow (Jonschkowski et al., 2020). `image` gets no gradient.
     """
-    flow = _as_batch(as_flow(flow), "flow")
+    flow = _as_batch_of_flow(flow)
     image = tf.stop_gradient(as_frames(image, "image"))
     check_same_pixels(flow=flow, image=image)
     _check_order(order)
     total = 0.0
-    for direction in (0, 1), (1, 0):
+    for direction in _directions(axes_of(flow), diagonals=False):
         change = tf.reduce_mean(tf.abs(_difference(image, direction, 1)), axis=-1, keepdims=True)
         if order == 2:
             change = tf.add(*_neighbours(change, direction))
@@ -127,13 +132,17 @@ def as_weights(mask: TensorLike | None, image: tf.Tensor) -> tf.Tensor:
     return tf.stop_gradient(tf.clip_by_value(mask, 0.0, 1.0))
 
 
-def interior(image: tf.Tensor, rows: TensorLike, columns: TensorLike) -> tf.Tensor:
-    """[H, W, 1]: 0 on the outermost `rows` and `columns` of each side of `image`, and 1 within."""
-    down, across = (
-        tf.minimum(tf.range(extent), tf.range(extent)[::-1]) >= margin
-        for extent, margin in zip(size_of(image), (rows, columns), strict=True)
-    )
-    return tf.cast(down[:, None] & across, tf.float32)[..., None]
+def interior(image: tf.Tensor, *margins: TensorLike) -> tf.Tensor:
+    """[H, W, 1] or [D, H, W, 1]: 0 within each axis's margin of either end, and otherwise 1."""
+    inside = tf.constant(1.0)
+    for extent, margin in zip(sides_of(image, len(margins)), margins, strict=True):
+        clear = tf.minimum(tf.range(extent), tf.range(extent)[::-1]) >= margin
+        inside = inside[..., None] * tf.cast(clear, tf.float32)
+    return inside[..., None]
+
+
+def spatial_axes(image: tf.Tensor) -> int:
+    return 3 if image.shape.rank == 5 else 2
 
 
 def _penalty(values: tf.Tensor) -> tf.Tensor:
@@ -149,30 +158,41 @@ def _check_order(order: int) -> None:
         raise ValueError(f"order must be 1 or 2, got {order}")
 
 
-def _as_batch(image: tf.Tensor, name: str) -> tf.Tensor:
-    if image.shape.rank not in (4, None):
-        raise ValueError(f"{name} must have shape [N, H, W, C], got {image.shape}")
-    return image
+def _as_batch_of_flow(flow: TensorLike) -> tf.Tensor:
+    flow = as_flow(flow, volumes=True)
+    if flow.shape.rank not in (2 + axes_of(flow), None):
+        raise ValueError(f"flow must have shape [N, H, W, 2] or [N, D, H, W, 3], got {flow.shape}")
+    return flow
 
 
-def _as_frame_pair(first: TensorLike, warped: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
-    first, warped = _as_batch(as_frames(first, "first"), "first"), as_frames(warped, "warped")
+def as_frame_pair(first: TensorLike, warped: TensorLike) -> tuple[tf.Tensor, tf.Tensor]:
+    first, warped = as_frames(first, "first"), as_frames(warped, "warped")
+    if first.shape.rank not in (4, 5, None):
+        raise ValueError(
+            f"first must have shape [N, H, W, C] or [N, D, H, W, C], got {first.shape}"
+        )
     check_same_pixels(first=first, warped=warped)
     return first, warped
 
 
 def _pad(image: tf.Tensor, margin: int) -> tf.Tensor:
-    return tf.pad(image, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+    return tf.pad(image, [(0, 0), *[(margin, margin)] * spatial_axes(image), (0, 0)])
 
 
-def _neighbours(image: tf.Tensor, direction: tuple[int, int]) -> tuple[tf.Tensor, tf.Tensor]:
-    """The pixels that have a neighbour at the offset (dy, dx), and those neighbours."""
+def _directions(axes: int, *, diagonals: bool) -> list[tuple[int, ...]]:
+    """Steps along one axis, or along two as well, without their opposites."""
+    steps = itertools.product((0, 1, -1), repeat=axes)
+    return [step for step in steps if step > (0,) * axes and sum(map(abs, step)) <= 1 + diagonals]
+
+
+def _neighbours(image: tf.Tensor, direction: tuple[int, ...]) -> tuple[tf.Tensor, tf.Tensor]:
+    """The pixels that have a neighbour at an offset such as (dy, dx), and those neighbours."""
     keep = {0: slice(None), 1: slice(1, None), -1: slice(None, -1)}
-    dy, dx = direction
-    return image[:, keep[-dy], keep[-dx]], image[:, keep[dy], keep[dx]]
+    own, other = ([keep[sign * step] for step in (0, *direction)] for sign in (-1, 1))
+    return image[tuple(own)], image[tuple(other)]
 
 
-def _difference(image: tf.Tensor, direction: tuple[int, int], order: int) -> tf.Tensor:
+def _difference(image: tf.Tensor, direction: tuple[int, ...], order: int) -> tf.Tensor:
     for _ in range(order):
         image = tf.subtract(*_neighbours(image, direction))
     return image
@@ -181,9 +201,9 @@ def _difference(image: tf.Tensor, direction: tuple[int, int], order: int) -> tf.
 def _census_transform(image: tf.Tensor, radius: int) -> tf.Tensor:
     """The soft sign of each neighbour's grey value less the pixel's own, one to a channel."""
     grey = 255 * luminance(image)
-    height, width = size_of(grey)
-    padded, window = _pad(grey, radius), range(2 * radius + 1)
-    rows = tf.concat([padded[:, top : top + height] for top in window], axis=-1)
-    neighbours = tf.concat([rows[:, :, left : left + width] for left in window], axis=-1)
+    neighbours = _pad(grey, radius)
+    for axis, side in enumerate(sides_of(grey, spatial_axes(grey)), 1):
+        windows = [(*[slice(None)] * axis, slice(at, at + side)) for at in range(2 * radius + 1)]
+        neighbours = tf.concat([neighbours[window] for window in windows], axis=-1)
     difference = neighbours - grey
     return difference * tf.math.rsqrt(0.81 + tf.square(difference))

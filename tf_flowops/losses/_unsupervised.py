@@ -11,7 +11,7 @@ from tf_flowops._core.fields import as_flow, as_frames, check_same_pixels, size_
 from tf_flowops._core.registry import register
 from tf_flowops.functional import backward_warp, forward_warp
 from tf_flowops.geometry import in_frame, occluded_by_consistency, resize_image
-from tf_flowops.losses import _terms
+from tf_flowops.losses import _terms, _windowed
 from tf_flowops.losses._base import FlowLoss, as_predictions
 
 _TERMS = (
@@ -26,6 +26,7 @@ _TERMS = (
     "occlusion",
     "symmetry",
 )
+_KNOWN_TERMS = (*_TERMS, "ssim", "ncc")
 _USUAL_TERMS = {"census": 1.0, "smoothness_2": 3.0}
 _OCCLUSION_TERMS = {"consistency": 0.2, "occlusion": 12.4}
 # On the scale of `forward_warp`, where an undisturbed pixel reads 2π.
@@ -52,7 +53,8 @@ def unflow_terms(
         terms: the names to compute. "photometric", "census", "gradient" and "consistency" count
             visible pixels only. "smoothness_1", "smoothness_2", "edge_aware_1" and "edge_aware_2"
             are named by their order. "occlusion" is a price on hidden pixels, and "symmetry" on
-            those hidden but not disoccluded or the reverse; neither has a gradient.
+            those hidden but not disoccluded or the reverse; neither has a gradient. "ssim" and
+            "ncc" count visible pixels too, and are computed only when named.
         occlusion: hides pixels that fail the forward-backward check ("fb"), or on which little of
             the other frame lands ("disocc").
         border_mask: the pixels that count, in place of those whose target is in the frame.
@@ -84,6 +86,8 @@ def unflow_terms(
             image, warped, visible, radius=census_radius, max_radius=max_census_radius
         ),
         "gradient": lambda: _terms.gradient(image, warped, visible),
+        "ssim": lambda: _windowed.ssim(image, warped, visible),
+        "ncc": lambda: _windowed.ncc(image, warped, visible),
         "smoothness_1": lambda: _terms.smoothness(flow, order=1),
         "smoothness_2": lambda: _terms.smoothness(flow, order=2),
         "edge_aware_1": lambda: _terms.edge_aware_smoothness(flow, image, order=1),
@@ -176,8 +180,8 @@ class Unsupervised(FlowLoss):
 
 
 def _check_options(terms: Collection[str], occlusion: str | None) -> None:
-    if not terms or not set(terms) <= set(_TERMS):
-        raise ValueError(f"terms must be some of {', '.join(_TERMS)}, got {list(terms)}")
+    if not terms or not set(terms) <= set(_KNOWN_TERMS):
+        raise ValueError(f"terms must be some of {', '.join(_KNOWN_TERMS)}, got {list(terms)}")
     if occlusion not in (None, "fb", "disocc"):
         raise ValueError(f"occlusion must be None, 'fb' or 'disocc', got {occlusion!r}")
 
