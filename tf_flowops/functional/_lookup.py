@@ -86,6 +86,7 @@ def build_pyramid(
     return [packed_first, packed_second, tf.stop_gradient(layout)]
 
 
+@tf.autograph.experimental.do_not_convert
 def look_up(pyramid: Sequence[tf.Tensor], coords: TensorLike, radius: Spatial) -> tf.Tensor:
     first, second, layout = pyramid
     _refuse_if_closed_over(tf.convert_to_tensor(layout))
@@ -100,7 +101,6 @@ def look_up(pyramid: Sequence[tf.Tensor], coords: TensorLike, radius: Spatial) -
     return raw_ops.flow_ops_correlation_lookup(*pyramid, coords, radius=radius)
 
 
-@tf.autograph.experimental.do_not_convert
 def _refuse_if_closed_over(layout: tf.Tensor) -> None:
     """A block is recomputed on copies of its arguments, but on the very tensors it closed over."""
     depth = recomputation_depth()

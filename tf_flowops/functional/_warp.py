@@ -59,6 +59,7 @@ def sample(
     return resample(image, coords, sampling(False, border, interpolation))
 
 
+@tf.autograph.experimental.do_not_convert
 def resample(image: TensorLike, where: TensorLike, how: Sampling) -> tf.Tensor:
     """`backward_warp` or `sample`, with any attributes that the op takes."""
     image = image_or_labels(image, how.interpolation)

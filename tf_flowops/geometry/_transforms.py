@@ -137,8 +137,8 @@ def _robust_fit(
 ) -> tf.Tensor:
     # Drawn by weight, so that their plain median is the weighted one.
     voters = _draw(weights, (np.arange(_VOTERS) + _scattered(_VOTERS)) / _VOTERS)
-    votes = [tf.gather(points, voters, batch_dims=1) for points in (sources, targets)]
-    start = tf.stop_gradient(_least_median_fit(kind, *votes, least_cutoff))
+    starts, ends = (tf.gather(points, voters, batch_dims=1) for points in (sources, targets))
+    start = tf.stop_gradient(_least_median_fit(kind, starts, ends, least_cutoff))
     refit = fit(kind, sources, targets)
 
     def reweight(matrix: tf.Tensor) -> list[tf.Tensor]:
