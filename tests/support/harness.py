@@ -166,14 +166,6 @@ class OpSuite:
             patterns = [pattern for _, pattern in self.bad_cases]
             metafunc.parametrize(("bad_case", "pattern"), self.bad_cases, ids=patterns)
 
-    @pytest.fixture
-    def full_precision(self):
-        """The twins' matrix products follow TensorFlow's TF32 switch."""
-        before = tf.config.experimental.tensor_float_32_execution_enabled()
-        tf.config.experimental.enable_tensor_float_32_execution(False)
-        yield
-        tf.config.experimental.enable_tensor_float_32_execution(before)
-
     def bind(self, case):
         return lambda *inputs: type(self).function(*inputs, **case.options)
 
@@ -276,14 +268,14 @@ class OpSuite:
         tolerance = 2 * HALF_TOLERANCES[dtype] if dtype in HALF_TOLERANCES else TOLERANCE
         assert_all_close(run(*inputs), want, tolerance, may_cancel=True)
 
-    def test_second_derivatives(self, device, full_precision, small_example):
+    def test_second_derivatives(self, device, small_example):
         for only in None, *range(len(small_example.inputs)):
             self.check_twice(small_example, only=only)
 
-    def test_second_derivatives_in_half_precision(self, device, full_precision):
+    def test_second_derivatives_in_half_precision(self, device):
         self.check_twice(self.examples[0], "bfloat16")
 
-    def test_second_derivatives_and_forward_mode_under_xla(self, device, full_precision):
+    def test_second_derivatives_and_forward_mode_under_xla(self, device):
         example = self.examples[0]
         incoming, directions, want = self.expected_twice(example)
         function, inputs = self.bind(example), self.typed(example)
@@ -295,7 +287,7 @@ class OpSuite:
         got = trace(run, inputs, xla=True)(*inputs)
         assert_all_close(got, [*want, want[0]], may_cancel=True)
 
-    def test_second_derivatives_through_a_function_of_unknown_sizes(self, device, full_precision):
+    def test_second_derivatives_through_a_function_of_unknown_sizes(self, device):
         example = self.examples[0]
         incoming, directions, want = self.expected_twice(example)
         inputs = self.typed(example)
@@ -303,7 +295,7 @@ class OpSuite:
         outer = trace(lambda *x: differentiate_twice(inner, x, incoming, directions), inputs)
         assert_all_close(outer(*inputs), want, may_cancel=True)
 
-    def test_forward_mode(self, device, full_precision):
+    def test_forward_mode(self, device):
         """For one input alone, and over the backward pass as a product with the Hessian."""
         example = self.examples[0]
         incoming, directions, want = self.expected_twice(example, only=0)
@@ -311,7 +303,7 @@ class OpSuite:
         _, got = along(lambda *x: differentiate(function, x, incoming), example.inputs, directions)
         assert_all_close(got, want, may_cancel=True)
 
-    def test_vectorizing_needs_no_loop(self, device, full_precision):
+    def test_vectorizing_needs_no_loop(self, device):
         """Maps over each input in turn, with the gradients for all, as `tape.jacobian` does too."""
         example = self.examples[0]
         incoming, function = self.expected(example)[0], self.bind(example)
