@@ -28,7 +28,8 @@ class Linear(models.FlowModel):
 
 def of_two_outputs():
     frames = [keras.Input((None, None, 3)) for _ in range(2)]
-    outputs = {name: keras.layers.Dense(each.shape[-1])(frames[0]) for name, each in LABELS.items()}
+    both = keras.layers.concatenate(frames)
+    outputs = {name: keras.layers.Dense(each.shape[-1])(both) for name, each in LABELS.items()}
     return keras.Model(frames, outputs)
 
 
@@ -49,10 +50,15 @@ class Teacher(losses.FlowLoss):
         return losses.sequence(frames[1][..., :2], predictions)
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    keras.utils.set_random_seed(0)
+
+
 def run(model, example, folder, validate=False, **settings):
     examples = tf.data.Dataset.from_tensor_slices(example)
     settings = {"augmentation": None, "precision": "float32", "xla": False, **settings}
-    recipe = training.Recipe(4, 2, learning_rate=0.05, checkpoint_every=2, **settings)
+    recipe = training.Recipe(4, 2, learning_rate=0.01, checkpoint_every=2, **settings)
     training.train(model, examples, folder, recipe, validation=examples if validate else None)
     return tiny.read_curve(folder)
 
@@ -107,3 +113,23 @@ def test_examples_of_two_sizes_are_explained(tmp_path):
     examples = tf.data.Dataset.range(4, 6).map(lambda n: (tf.zeros([n, 4, 3]), tf.zeros([n, 4, 2])))
     with pytest.raises(ValueError, match="must have one shape"):
         training.train(Linear(), examples, tmp_path, training.Recipe(1, 2, augmentation=None))
+
+
+def test_a_model_that_is_compiled_with_no_loss_learns_from_what_it_adds(tmp_path):
+    class Shrinking(own_network.Subclassed):
+        def call(self, inputs):
+            self.add_loss(tf.reduce_mean(tf.square(flow := super().call(inputs))))
+            return flow
+
+    model = Shrinking()
+    model.compile("adam")
+    first, last = run(model, ((FRAME, FRAME),), tmp_path)
+    assert float(last["loss"]) < float(first["loss"])
+
+
+def test_validation_that_the_model_cannot_take_is_refused_before_the_first_step(tmp_path):
+    examples, others = (tf.data.Dataset.from_tensor_slices((x, FLOW)) for x in (FRAME, MASK))
+    recipe = training.Recipe(1, 2, augmentation=None)
+    with pytest.raises(ValueError, match=r"cannot be validated on .*\[1, 6, 8, 1\]"):
+        training.train(Linear(), examples, tmp_path / "run", recipe, validation=others)
+    assert not (tmp_path / "run").exists()

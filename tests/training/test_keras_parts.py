@@ -34,7 +34,9 @@ class Costly:
     def __init__(self, **options):
         super().__init__(**options)
         self.taxed, self.tracker = Taxed(), keras.metrics.Mean(name="tracked")
-        self.head = keras.layers.Conv2D(2, 1, bias_regularizer=lambda _: tf.constant(10.0))
+        self.head = keras.layers.Conv2D(
+            2, 1, bias_initializer="ones", bias_regularizer=keras.regularizers.L1(5.0)
+        )
 
     def flows(self, inputs):
         return [self.head(self.taxed(frame)) for frame in inputs]
@@ -54,7 +56,6 @@ class CostlyPlainModel(Costly, keras.Model):
         return self.flows(inputs)
 
 
-@pytest.mark.filterwarnings("ignore:The object being serialized includes a `lambda`")
 @pytest.mark.parametrize("kind", [CostlyFlowModel, CostlyPlainModel])
 def test_compute_loss_added_losses_and_regularisers_count_in_fit_and_in_a_run(kind, tmp_path):
     model = kind()
@@ -109,6 +110,18 @@ def test_the_average_is_validated_and_saved_while_training_goes_on_from_the_weig
     assert rows[-1]["validation_epe"] == pytest.approx(error, 1e-5)
     with keras.saving.custom_object_scope({"Subclassed": own_network.Subclassed}):
         tiny.assert_same_weights(models.load(tmp_path / "last.keras"), model)
+
+
+@pytest.mark.skipif(not hasattr(keras.optimizers, "MultiOptimizer"), reason="needs a later Keras")
+def test_each_weight_may_have_its_own_optimizer(tmp_path):
+    parts = keras.optimizers.OptimizerMap(
+        keras.optimizers.SGD(0.0), {".*bias": keras.optimizers.Adam()}
+    )
+    model = own_network.Subclassed()
+    model(FRAMES)
+    start = model.get_weights()
+    run(model, tmp_path, optimizer=keras.optimizers.MultiOptimizer(parts))
+    assert list(map(np.array_equal, start, model.get_weights())) == [True, False] * 2
 
 
 def test_accumulated_steps_follow_the_whole_schedule(tmp_path):

@@ -10,7 +10,7 @@ from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
 from tests.training import tiny
 from tests.training.tiny import read_curve
 from tf_flowops import data, io, metrics, models, training
-from tf_flowops.training import _loop, _scores
+from tf_flowops.training import _loop, _run, _scores
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,8 @@ def test_a_length_in_minutes_runs_the_schedule_by_the_clock_over_two_starts(
         return means(learner)
 
     monkeypatch.setattr(_scores.Scores, "means", a_second_later)
-    monkeypatch.setattr(_loop, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    for module in (_loop, _run):
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(_loop, "_GPU_STEPS_PER_LOOK", 1)
     timed = {"length_minutes": 0.2, "warmup": 0.25, "checkpoint_every": 1}
     assert tiny.run(listed, tmp_path, changes=timed, minutes=0.1)[1] < 12

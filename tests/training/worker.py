@@ -8,11 +8,11 @@ import tensorflow as tf
 
 from tests.training import own_network, tiny
 from tf_flowops import data, training
-from tf_flowops.training import _loop
+from tf_flowops.training import _run
 
 listed, folder, model_seed, sent = sys.argv[1:]
 tf.config.set_visible_devices([], "GPU")
-check_finite = _loop._Run._check_finite
+check_finite = _run.Run.check_finite
 
 
 def signal_and_check(run, values, what):
@@ -21,7 +21,7 @@ def signal_and_check(run, values, what):
     check_finite(run, values, what)
 
 
-_loop._Run._check_finite = signal_and_check
+_run.Run.check_finite = signal_and_check
 if "TF_CONFIG" in os.environ:
     strategy = training.default_strategy()
 else:
@@ -40,4 +40,11 @@ else:
     keras.utils.set_random_seed(0)
     options = {"model": own_network.Subclassed(), "changes": {"xla": True}, "strategy": strategy}
     tiny.run(listed, f"{folder}_compiled", **options)
-tiny.run(listed, folder, model_seed=int(model_seed), validate=True, strategy=strategy)
+tiny.run(
+    listed,
+    folder,
+    model_seed=int(model_seed),
+    validate=True,
+    strategy=strategy,
+    callbacks=[keras.callbacks.History()],
+)

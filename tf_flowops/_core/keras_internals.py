@@ -140,7 +140,10 @@ def fresh_optimizer(
     rate = optimizer._learning_rate
     with replaced(optimizer, _learning_rate=None):  # not every schedule has a config
         config = optimizer.get_config()
-    config["learning_rate"] = float(rate.numpy()) if isinstance(rate, keras.Variable) else rate
+    if "learning_rate" in config:
+        config["learning_rate"] = float(rate.numpy()) if isinstance(rate, keras.Variable) else rate
+    if unknown := [name for name in changes if name not in config]:
+        raise ValueError(f"{type(optimizer).__name__} has no {unknown[0]} for a recipe to set")
     copy = type(optimizer).from_config(config | changes)
     spared = getattr(optimizer, "_exclude_from_weight_decay", ())
     names = getattr(optimizer, "_exclude_from_weight_decay_pattern", None)

@@ -61,14 +61,14 @@ class Network:
         self.seeds = [each for each in self.live.variables if id(each) not in counted]
 
     @contextlib.contextmanager
-    def explaining(self, specs: Any) -> Iterator[None]:
+    def explaining(self, specs: Any, task: str = "train") -> Iterator[None]:
         """Says what the examples are, if the model or the loss does not take them."""
         try:
             yield
-        except (ValueError, TypeError, LookupError) as error:
+        except (ValueError, TypeError, LookupError, tf.errors.InvalidArgumentError) as error:
             shapes = tf.nest.map_structure(lambda spec: spec.shape.as_list(), specs)
             raise ValueError(
-                f"{type(self.model).__name__} and its loss cannot train on batches of the shapes "
+                f"{type(self.model).__name__} and its loss cannot {task} on batches of the shapes "
                 f"{shapes}: {error}"
             ) from error
 

@@ -27,7 +27,16 @@ class Optimizer:
         if network.needs_loss_scale:
             self._outer = keras.optimizers.LossScaleOptimizer(self.keras)
         self._outer.build(network.trainable)
-        self.rate = rate_variable(self.keras)
+        # A `MultiOptimizer` deals the weights out to others, by their paths.
+        self._parts = getattr(self.keras, "optimizers", [self.keras])
+        is_one = self._parts == [self.keras]
+        if not is_one and any(old.path != new.path for old, new in twins):
+            raise ValueError(
+                f"{type(self.keras).__name__} knows weights by their paths, which the run's copy "
+                f"of a {type(network.model).__name__} does not keep: freeze layers, or use fit"
+            )
+        self._has_ema = any(part.use_ema for part in self._parts)
+        self.rate = rate_variable(self.keras) if is_one else None
         self.first_rate = None if self.rate is None else float(self.rate.numpy())
 
     @property
@@ -35,7 +44,7 @@ class Optimizer:
         """It tells all that decides which variables there are."""
         given, steps = self._recipe.optimizer, self.keras.gradient_accumulation_steps
         name = given if isinstance(given, str) else type(self.keras).__name__
-        name += " with an EMA" if self.keras.use_ema else ""
+        name += " with an EMA" if self._has_ema else ""
         return name + (f" over {steps} accumulated batches" if steps else "")
 
     @property
@@ -65,14 +74,14 @@ class Optimizer:
             self._scheduled.assign(rate)
 
     def learning_rate(self) -> float:
-        return float(keras.ops.convert_to_numpy(self.keras.learning_rate))
+        return float(keras.ops.convert_to_numpy(self._parts[0].learning_rate))
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
         """In this the network has the EMA's weights, if there are any."""
         trainable = self._network.trainable
         # Before the first step the averages are zeros.
-        if not (self.keras.use_ema and int(self.keras.iterations.numpy())):
+        if not (self._has_ema and int(self.keras.iterations.numpy())):
             yield
             return
         own = [each.numpy() for each in trainable]

@@ -44,6 +44,18 @@ class Validation:
         self._stream = data.Stream(source)
         self._size: Any = None
 
+    def rehearse(self) -> None:
+        """Finds out now, and not at the first checkpoint, if the model cannot take the examples."""
+        if isinstance(self._source, data.Generator):
+            return
+        batch = next(iter(self._batches()), None)
+        if batch is None:
+            raise ValueError("there are no pairs to validate on")
+        specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, batch)
+        with self._network.explaining(specs, "be validated"):
+            self._score(batch, xla=False)
+        self._learner.scores.reset()
+
     def run(self) -> tuple[dict[str, float], tuple[Any, ...]]:
         """The mean scores, of which the first decides. Then a batch's frames, flow and truth."""
         scores: dict[str, list[float]] = collections.defaultdict(list)
