@@ -36,7 +36,7 @@ class SecondOrder:
     Args:
         op, incoming: As its gradient hook gets them.
         places: For each of the op's results in turn, the name in its `want_*` attribute, and the
-            place of the input whose gradient it is.
+            place of the input whose gradient it is. An op with one result has no such attribute.
     """
 
     def __init__(self, op: tf.Operation, incoming: Sequence[Any], /, **places: int) -> None:
