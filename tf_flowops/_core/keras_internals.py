@@ -164,13 +164,13 @@ def direction_of(metric: keras.Metric) -> str | None:
 
 
 class NoticesItsModel:
-    """A loss whose `given_to` is called when a model takes it, as `compile` makes it do.
+    """A loss whose `_given_to` is called when a model takes it, as `compile` makes it do.
 
     Keras offers a loss no such hook. But it tests the type of whatever is assigned to a model, and
     `isinstance` then reads `__class__`, a few calls below the model's `__setattr__`.
     """
 
-    def given_to(self, model: keras.Model) -> None:
+    def _given_to(self, model: keras.Model) -> None:
         raise NotImplementedError
 
     @property  # type: ignore[misc]
@@ -181,7 +181,7 @@ class NoticesItsModel:
             if frame and frame.f_code.co_name == "__setattr__":
                 model, name = map(frame.f_locals.get, ("self", "name"))
                 if name == "loss" and isinstance(model, keras.Model):
-                    self.given_to(model)
+                    self._given_to(model)
                     break
         return type(self)
 

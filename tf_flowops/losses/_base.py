@@ -72,7 +72,7 @@ class FlowLoss(NoticesItsModel, keras.losses.Loss):
         replicas = replica.num_replicas_in_sync if replica else 1
         return self.call(y_true, y_pred, sample_weight, **frames) / replicas
 
-    def given_to(self, model: keras.Model) -> None:
+    def _given_to(self, model: keras.Model) -> None:
         """Lets `model`, which has just been compiled with this loss, show it all its outputs."""
         from tf_flowops.losses._plain_models import adapt  # which needs this class
 

@@ -18,12 +18,8 @@ def loss_for_batches(
     """A model with its own `compute_loss` may make anything of its labels, or do without."""
     loss, decides = recipe.loss_for(model), overrides(model, "compute_loss")
     _, labels, _ = keras.utils.unpack_x_y_sample_weight(specs)
-    if (
-        labels is None
-        and model.compiled
-        and model.loss is None
-        and not (recipe.loss or recipe.unsupervised)
-    ):
+    is_named = recipe.loss is not None or recipe.unsupervised
+    if labels is None and model.compiled and model.loss is None and not is_named:
         return {}  # as in `fit`, it learns from `add_loss` alone
     does_without = not getattr(loss, "needs_labels", True) or getattr(loss, "reads_frames", False)
     if labels is None and not (does_without or decides):

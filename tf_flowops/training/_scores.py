@@ -69,9 +69,8 @@ class Scores:
         means: dict[str, float] = {}
         for metric in self.extras:
             result = metric.result()
-            for name, value in (
-                result if isinstance(result, dict) else {metric.name: result}
-            ).items():
+            named = result if isinstance(result, dict) else {metric.name: result}
+            for name, value in named.items():
                 numbers = np.ravel(value).tolist()
                 names = [f"{name}_{index}" for index in range(len(numbers))]
                 means |= dict(zip(names if np.ndim(value) else [name], numbers, strict=True))

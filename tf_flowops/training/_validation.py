@@ -99,9 +99,8 @@ class Validation:
         with self._network.scoring():
             outputs = live(inputs, training=False)
             if _contract.has_flow(outputs):
-                flow = _contract.final(
-                    outputs, _contract.sides(frames if true is None else true)
-                ).flow
+                sides = _contract.sides(frames if true is None else true)
+                flow = _contract.final(outputs, sides).flow
                 if true is not None:
                     scores["epe"] = _end_point_errors(true, flow, valid)
                 elif labels is None and _is_pair(frames):
