@@ -46,6 +46,7 @@ nav:
   - Tasks:
       - two_images.md
       - video.md
+      - slow_motion.md
       - stereo.md
       - volumes.md
       - using_layers.md

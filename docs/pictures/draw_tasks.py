@@ -14,7 +14,7 @@ import specimens
 import tensorflow as tf
 from PIL import Image, ImageDraw, ImageFont
 
-from tf_flowops import backward_warp, cli, data, geometry, io, models, viz
+from tf_flowops import backward_warp, cli, data, geometry, interpolation, io, models, viz
 
 WIDTH, HEIGHT, GAP, CAPTION = 400, 264, 8, 26
 UNSEEN_SEED = 2027
@@ -65,6 +65,28 @@ def video() -> list[Row]:
     given, made = list(io.read_video("double.mp4"))[:2]
     flow = next(io.read_video("flow.mp4"))
     return [[("a frame", given), ("its flow", flow), ("half a frame on", made)]]
+
+
+def slow_motion() -> list[Row]:
+    def captioned(number: int) -> np.ndarray:
+        picture = Image.fromarray(frame(number))
+        look = {"font": ImageFont.load_default(22), "stroke_width": 2, "stroke_fill": "black"}
+        ImageDraw.Draw(picture).text((200, 235), "A caption that stays", anchor="mm", **look)
+        return np.float32(picture) / 255
+
+    first, second = captioned(0), captioned(4)
+    io.write_image("a.png", first)
+    io.write_image("b.png", second)
+    run("interpolate a.png b.png -o middle.png")
+    (flows,) = models.Estimator().stream([first, second], backward=True)
+    pair = (each[None] for each in (first, second, flows.forward, flows.backward))
+    return [
+        [
+            ("two frames", (first + second) / 2),
+            ("interpolation.interpolate", interpolation.interpolate(*pair)[0]),
+            ("tf-flowops interpolate", io.read_image("middle.png")),
+        ]
+    ]
 
 
 def deployment() -> list[Row]:
@@ -178,7 +200,17 @@ def sheet(rows: list[Row]) -> Image.Image:
 
 PICTURES = {
     draw.__name__: draw
-    for draw in (two_images, video, deployment, generated, measuring, stereo, volumes, estimates)
+    for draw in (
+        two_images,
+        video,
+        slow_motion,
+        deployment,
+        generated,
+        measuring,
+        stereo,
+        volumes,
+        estimates,
+    )
 }
 
 if __name__ == "__main__":

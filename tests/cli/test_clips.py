@@ -135,6 +135,21 @@ def test_a_scene_cut_repeats_a_frame(capsys):
     assert "1 scene cut" in capsys.readouterr().out
 
 
+def test_animation_on_twos_gets_even_steps(capsys):
+    assert run("interpolate on_twos.mkv -o x --drop-duplicates -m shipped") == 0
+    frames = [io.read_image(f"x/{name}") for name in names(Path("x"))]
+    moved = np.array([np.roll(frames[0], -shift, 1) for shift in range(24)])
+    places = [np.abs(moved - frame)[:, :, :32].mean((1, 2, 3)).argmin() for frame in frames]
+    assert places == [0, 2, 4, 6, 8, 10, 12, 14, 16, 16, 16]
+    assert "replacing 2 duplicate" in capsys.readouterr().out
+
+
+def test_a_long_hold_is_no_duplicate():
+    write_lossless("a.mkv", greys([10, 10, 10, 16, 16, 16, 16, 16, 20, 20]))
+    assert run("interpolate a.mkv -o x.tif --drop-duplicates --factor 1") == 0
+    assert levels("x.tif") == pytest.approx([10, 12, 14, 16, 16, 16, 16, 16, 20, 20], abs=0.05)
+
+
 def test_equal_frames_stay_equal(model):
     model.spoil = lambda flow: flow + 2
     board = np.kron(np.indices((6, 8)).sum(0) % 2, np.ones((4, 4))) > 0
@@ -243,8 +258,11 @@ def test_scale_keeps_the_frames_size():
 
 
 @pytest.mark.parametrize("source", ["a", "a.mkv"])
-@pytest.mark.parametrize("job", ["estimate {} -o x -p x", "interpolate {} -o x --to-fps 50"])
-def test_the_same_command_makes_only_what_is_missing(model, source, job):
+@pytest.mark.parametrize(
+    ("job", "needed"),  # in-between frames also need the flow of the pairs beside them
+    [("estimate {} -o x -p x", 2), ("interpolate {} -o x --to-fps 50", 4)],
+)
+def test_the_same_command_makes_only_what_is_missing(model, source, job, needed):
     write_clip("a", [0, 1, 3, 6, 10, 15])
     write_lossless("a.mkv", greys([0, 1, 3, 6, 10, 15]))
     assert run(job.format(source)) == 0
@@ -253,7 +271,7 @@ def test_the_same_command_makes_only_what_is_missing(model, source, job):
     files[1].unlink()
     files[-2].write_bytes(b"")
     assert run(job.format(source)) == 0
-    assert contents("x") == whole and model.pairs - once == once * 2 // 5
+    assert contents("x") == whole and model.pairs - once == once * needed // 5
 
 
 def test_another_job_is_refused_unless_it_overwrites(model):
@@ -369,6 +387,7 @@ def test_linked_clips_and_other_formats_are_read():
         ("estimate hole.mp4 -p x.mp4", "damaged at 0.6"),
         ("interpolate hole.mp4 -o x.mp4", "damaged at 0.6"),
         ("interpolate phone_rate.mp4 -o x.mp4 --factor 3 --to-fps 60", "give one"),
+        ("interpolate phone_rate.mp4 -o x.mp4 --factor 1", "makes no new frame"),
         ("interpolate phone_rate.mp4 -o link.mp4", "also an input"),
         ("show nan.npy --truth shot/small/0.flo", "no finite vector"),
     ],

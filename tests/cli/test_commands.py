@@ -7,7 +7,7 @@ import pytest
 from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
 from tests.support.external import external
 from tests.training import tiny
-from tf_flowops import interpolation, io, models, viz
+from tf_flowops import io, models, viz
 from tf_flowops.cli import main
 
 
@@ -62,16 +62,17 @@ def test_estimate_goes_through_a_folder_or_a_video(workspace):
 def test_interpolate_makes_one_frame_a_folder_or_a_video(workspace):
     pair = ["clip/1.png", "clip/2.png"]
     frames = [io.read_image(path)[None] for path in pair]
-    flows = [flow_between(*paths)[None] for paths in (pair, pair[::-1])]
-    expected = interpolation.interpolate(*frames, *flows, 0.25)[0]
+    timed = [(frame[0], [0.25]) for frame in frames]
+    expected = next(next(models.Estimator("model.keras").interpolate(timed, cuts=False)).frames)
     options = ["-m", "model.keras", "--no-cuts"]  # the frames are unrelated
     assert command("interpolate", *pair, *options, "-o", "a.png", "--time", 0.25) == 0
     np.testing.assert_allclose(io.read_image("a.png"), expected, atol=0.005)
 
     assert command("interpolate", "clip", *options, "-o", "b", "--factor", 4) == 0
     assert len(names(workspace / "b")) == 9
-    np.testing.assert_allclose(io.read_image("b/000001.png"), expected, atol=0.005)
     np.testing.assert_array_equal(io.read_image("b/000004.png"), frames[1][0])
+    assert command("interpolate", *pair, *options, "-o", "d", "--factor", 4) == 0
+    np.testing.assert_allclose(io.read_image("d/000001.png"), expected, atol=0.005)
 
     assert command("interpolate", "clip.avi", "-m", "model.keras", "-o", "c.mp4") == 0
     assert [frame.shape for frame in io.read_video("c.mp4")] == [(20, 24, 3)] * 6

@@ -243,42 +243,6 @@ def test_the_stream_matches_each_frame_with_the_first_both_ways(tiny, batch_size
                 np.testing.assert_allclose(field[0], right, atol=1e-5)
 
 
-def sliding(shift):
-    """Knows that everything moves right by `shift`, in a batch of both directions."""
-    return lambda frames: constant_flow(shift, 0)(frames) * [[[[1]]], [[[-1]]]]
-
-
-@pytest.mark.parametrize(("dtype", "channels"), [(np.uint8, 1), (np.uint16, 4), (np.float32, 3)])
-def test_in_between_frames_keep_their_type_and_channels(dtype, channels):
-    scene = np.random.default_rng(0).uniform(0.2, 1, (16, 96, channels))
-    scene = (scene * (1 if dtype == np.float32 else np.iinfo(dtype).max)).astype(dtype)
-    times = [[0.5], np.arange(9) / 8, [], [0.25]]
-    frames = [(scene[:, 24 - 8 * n :][:, :64], times[n]) for n in range(4)]
-    for number, result in enumerate(models.Estimator(sliding(8)).interpolate(frames)):
-        assert not result.cut
-        for time, frame in zip(times[number + 1], result.frames, strict=True):
-            assert frame.dtype == dtype
-            expected = scene[:, 24 - round(8 * (number + time)) :][:, :64]
-            np.testing.assert_allclose(frame[:, 8:-8], expected[:, 8:-8], rtol=1e-5)
-
-
-def test_a_still_pattern_stays_still_whatever_the_model_finds():
-    board = np.uint8(np.indices((32, 32)).__floordiv__(4).sum(0) % 2 * 200)[..., None]
-    frames = [(frame, [0.5]) for frame in (board, board, board + 2)]
-    same, noisy = (next(r.frames) for r in models.Estimator(sliding(3)).interpolate(frames))
-    np.testing.assert_array_equal(same, board)
-    np.testing.assert_array_equal(noisy, board + 1)
-
-
-def test_the_earlier_frame_is_repeated_across_a_cut():
-    estimator, frames = models.Estimator(sliding(3)), [(CLIP[0], []), (CLIP[1], [0.3, 0.9])]
-    (result,) = estimator.interpolate(frames)
-    assert result.cut
-    np.testing.assert_array_equal(list(result.frames), [CLIP[0]] * 2)
-    (result,) = estimator.interpolate(frames, cuts=False)
-    assert not result.cut and (next(result.frames) != CLIP[0]).any()
-
-
 def test_cascade_streams_what_it_gives_for_each_pair():
     model = models.Cascade(iterations=1)
     results = models.Estimator(model, batch_size=2).stream(

@@ -1,5 +1,6 @@
 """The work of `estimate` and `interpolate`: from files, through an estimator, to files."""
 
+from tf_flowops._jobs.clip_output import ClipOutput
 from tf_flowops._jobs.flow import FlowJob
 from tf_flowops._jobs.footage import Footage, open_footage
 from tf_flowops._jobs.in_between import InBetweenJob, write_one_frame
@@ -7,6 +8,7 @@ from tf_flowops._jobs.outputs import check_targets
 from tf_flowops._jobs.timeline import Pace
 
 __all__ = [
+    "ClipOutput",
     "FlowJob",
     "Footage",
     "InBetweenJob",

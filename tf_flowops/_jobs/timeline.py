@@ -1,5 +1,7 @@
-"""When the frames of an interpolated clip are shown, and where they lie among the given ones."""
+"""When the frames of a new clip are shown, and where they lie among the given ones."""
 
+import itertools
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -62,6 +64,15 @@ class Timeline:
             time += step
         self._next = time
         return slots
+
+    def across(self, times: Sequence[Fraction]) -> list[Slot]:
+        """The slots `between` these given frames, with shares of the way from first to last."""
+        span = times[-1] - times[0]
+        return [
+            slot._replace(share=(start - times[0] + slot.share * (end - start)) / span)
+            for start, end in itertools.pairwise(times)
+            for slot in self.between(start, end)
+        ]
 
     def ending(self, last: Frame) -> list[Slot]:
         """The frames that show a clip's last one. A video's is held, to keep the duration."""

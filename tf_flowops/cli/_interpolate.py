@@ -5,7 +5,14 @@ from typing import Annotated
 
 import typer
 
-from tf_flowops._jobs import InBetweenJob, Pace, check_targets, open_footage, write_one_frame
+from tf_flowops._jobs import (
+    ClipOutput,
+    InBetweenJob,
+    Pace,
+    check_targets,
+    open_footage,
+    write_one_frame,
+)
 from tf_flowops.cli import _options
 from tf_flowops.cli._running import plain_warnings, progress_bar
 from tf_flowops.io.internal import QUALITY, WRITABLE_EXTENSIONS
@@ -30,7 +37,7 @@ def interpolate(
     ] = None,
     factor: Annotated[
         int | None,
-        typer.Option(min=2, max=1000, show_default="2", help="Make this many times the frames."),
+        typer.Option(min=1, max=1000, show_default="2", help="Make this many times the frames."),
     ] = None,
     to_fps: Annotated[
         float | None,
@@ -43,6 +50,12 @@ def interpolate(
     cuts: Annotated[
         bool, typer.Option(help="Whether to look for scene cuts, and repeat a frame across them.")
     ] = True,
+    drop_duplicates: Annotated[
+        bool,
+        typer.Option(
+            "--drop-duplicates", help="Replace frames that repeat, as in animation on twos."
+        ),
+    ] = False,
     quality: _options.Quality = QUALITY,
     start: _options.Start = 0.0,
     end: _options.End = None,
@@ -64,15 +77,23 @@ def interpolate(
         raise ValueError(f"--time is for one frame, but {output} is not a .png or .jpg")
     if factor and to_fps:
         raise ValueError("--factor and --to-fps both say how many frames to make: give one")
+    if factor == 1 and not drop_duplicates:
+        raise ValueError("--factor 1 makes no new frame, unless with --drop-duplicates")
     footage = open_footage(source, second, start, end, skip_damaged, channel, plane)
     check_targets([output], footage.files)
     pace = Pace(factor or 2, to_fps, fps)
-    job = None if one_frame else InBetweenJob(footage, output, pace, cuts, quality, overwrite)
+    clip = None if one_frame else ClipOutput(footage, output, quality, overwrite)
     estimator = _options.estimator(model, iterations, scale, xla, pairs=footage.pairs)
     with progress_bar(footage.pairs) as progress:
-        if job:
-            met = job.run(estimator, progress)
+        if clip:
+            job = InBetweenJob(clip, pace, cuts, drop_duplicates)
+            job.run(estimator, progress)
+            met, dropped = job.cuts_met, job.dropped
         else:
             share = 0.5 if time is None else time
-            met = write_one_frame(footage, output, share, cuts, estimator, progress)
-    print(f"Wrote {output}" + (f", repeating a frame at {met} scene cut(s)" if met else ""))
+            met, dropped = write_one_frame(footage, output, share, cuts, estimator, progress), 0
+    remarks = {
+        f"repeating a frame at {met} scene cut(s)": met,
+        f"replacing {dropped} duplicate(s)": dropped,
+    }
+    print(", ".join([f"Wrote {output}", *filter(remarks.get, remarks)]))

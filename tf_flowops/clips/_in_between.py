@@ -1,19 +1,27 @@
 """In-between frames, made on the device."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops import interpolation
-from tf_flowops._engine import Step, Stream, as_type, graph, to_arrays, with_channels
+from tf_flowops import geometry, interpolation
+from tf_flowops._core.fields import size_of
+from tf_flowops._core.neighbours import with_neighbours
+from tf_flowops._engine import Step, Stream, as_type, program, to_arrays, with_channels
+from tf_flowops.clips import _candidates, _paths
+from tf_flowops.clips._blend import Blend, blended, decided, lag, trained_blend
+from tf_flowops.clips._candidates import Pair, extremes, of_each
+from tf_flowops.clips._fades import faded
 
-_MAKERS = 3
+_FETCHERS = 3
 _MADE_AHEAD = 4  # further frames of a pair are made when they are asked for, to bound the memory
 _STILL = 0.01001  # of the contrast: frames that differ no more anywhere show a codec's noise
 _LEAST_OPACITY = 1e-3  # keeps the colour of what is transparent all round
+_MOST_JUDGED = 2048 * 1200  # pixels, of which each takes about a kilobyte
 
 
 class InBetween(NamedTuple):
@@ -25,76 +33,146 @@ class InBetween(NamedTuple):
     """Whether the scene changes here. The earlier frame is then repeated."""
 
 
-def checked_times(times: Sequence[float]) -> list[float]:
+class Wish(NamedTuple):
+    """What to make before a frame, and how long after the frame before it that comes."""
+
+    times: list[float]
+    interval: float
+
+
+def checked_wish(times: Sequence[float], interval: float = 1.0) -> Wish:
     times = [float(time) for time in times]
     if not all(0 <= time <= 1 for time in times):
         raise ValueError(f"times must be from 0 to 1, got {times}")
-    return times
+    if not 0 <= interval < math.inf:
+        raise ValueError(f"the interval before a frame must be at least 0, got {interval}")
+    return Wish(times, float(interval))
 
 
-def in_between(stream: Stream, find_cuts: bool) -> Iterator[InBetween]:
-    """For a stream with flows both ways, whose notes are the times."""
+class _Judged(NamedTuple):
+    step: Step
+    is_cut: bool
+    change: float  # the largest, as a share of the contrast
 
-    def begin(step: Step) -> InBetween:
+    @property
+    def moves(self) -> bool:
+        """A model finds motion in a still pattern that repeats."""
+        return not self.is_cut and self.change > _STILL
+
+
+def in_between(stream: Stream, find_cuts: bool, scale: float) -> Iterator[InBetween]:
+    """For a stream with flows both ways, whose notes are `Wish`es. `scale` is the model's."""
+
+    def judge(step: Step) -> _Judged:
         pair = step.first, step.second, step.flows.forward, step.flows.backward
-        (is_cut,), (change,) = to_arrays(*_compare(*pair))
-        is_cut = bool(is_cut and find_cuts)
+        (is_cut,), (change,) = to_arrays(*_compare(step.job, *pair))
+        return _Judged(step, bool(is_cut and find_cuts), float(change))
 
-        def make(time: float) -> np.ndarray:
-            with tf.device(step.job.device.name):
-                if is_cut or not change:
-                    frame = as_type(pair[int(time == 1)], step.dtype)
-                else:
-                    moves = bool(change > _STILL)
-                    frame = _frame_at(*pair, tf.constant(time), moves=moves, dtype=step.dtype)
-            return to_arrays(frame)[0][0]
+    def begin(three: tuple[_Judged | None, _Judged, _Judged | None]) -> tuple:
+        frames = _frames(*three, scale)
+        return list(itertools.islice(frames, _MADE_AHEAD)), frames, three[1].is_cut
 
-        made, rest = list(map(make, step.note[:_MADE_AHEAD])), step.note[_MADE_AHEAD:]
-        return InBetween(itertools.chain(made, map(make, rest) if rest else ()), is_cut)
+    def fetch(begun: tuple) -> InBetween:
+        made, rest, is_cut = begun
+        arrays = itertools.chain(to_arrays(*made), (to_arrays(frame)[0] for frame in rest))
+        return InBetween((array[0] for array in arrays), is_cut)
 
-    return stream.stage(begin, stream, _MAKERS, _MAKERS)
+    judged = stream.stage(judge, stream, _FETCHERS, _FETCHERS)
+    begun = stream.stage(begin, with_neighbours(judged), room=1)
+    return stream.stage(fetch, begun, _FETCHERS, _FETCHERS)
 
 
-@graph
+def _frames(
+    before: _Judged | None, own: _Judged, after: _Judged | None, scale: float
+) -> Iterator[tf.Tensor]:
+    step, bends = own.step, None
+    job, frames = step.job, (step.first, step.second)
+    for time in step.note.times:
+        with tf.device(job.device.name):
+            if own.is_cut or not own.change or time in (0, 1):
+                frame = as_type(frames[int(time == 1)], step.dtype)
+            elif not own.moves:
+                frame = as_type(step.first + time * (step.second - step.first), step.dtype)
+            else:
+                size = _judged_size(size_of(step.first), scale)
+                bends = bends or _bends(before, step, after, size)
+                blend, moment = trained_blend(job.device.name), tf.constant([[[[time]]]])
+                frame = _frame_at(
+                    job, *frames, *bends, moment, blend=blend, size=size, dtype=step.dtype
+                )
+        yield frame
+
+
+def _judged_size(size: tuple[int, int], scale: float) -> tuple[int, ...] | None:
+    """At which the candidates are weighed, if it is not the frames' own."""
+    scale = min(scale, 1 / math.ceil(math.sqrt(math.prod(size) / _MOST_JUDGED)))
+    return None if scale == 1 else tuple(max(1, round(side * scale)) for side in size)
+
+
+def _bends(
+    before: _Judged | None, step: Step, after: _Judged | None, size: tuple[int, ...] | None
+) -> list[tf.Tensor]:
+    flows, gaps = [step.flows.forward, step.flows.backward], []
+    for other, outward in ((before, -1), (after, 1)):
+        is_used = other is not None and other.moves and step.note.interval > 0
+        neighbour = other.step if other and is_used else step
+        flows += [neighbour.flows.forward, neighbour.flows.backward][::outward]
+        gaps.append(neighbour.note.interval / step.note.interval if is_used else 0.0)
+    return _curved(step.job, *flows, tf.constant(gaps), size=size)
+
+
+@program
+def _curved(*flows_and_gaps: tf.Tensor, size: tuple[int, ...] | None) -> list[tf.Tensor]:
+    """A `Pair`'s flows and bends."""
+    *flows, gaps = flows_and_gaps
+    flows = [geometry.resize_flow(flow, size) for flow in flows] if size else flows
+    return [*flows[:2], *_paths.bends(flows, gaps)]
+
+
+@program
 def _compare(
     first: tf.Tensor, second: tf.Tensor, forward: tf.Tensor, backward: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Which pairs are cuts, and each one's largest change as a share of its contrast."""
     colours = [with_channels(frames, min(frames.shape[-1], 3)) for frames in (first, second)]
-    contrast = _of_each(tf.reduce_max, colours[0]) - _of_each(tf.reduce_min, colours[0])
-    change = _of_each(tf.reduce_max, tf.abs(first - second)) / tf.maximum(contrast, 1e-6)
-    return interpolation.is_scene_cut(colours[0], colours[1], forward, backward), change
+    darkest, brightest = extremes(*colours)
+    change = of_each(tf.reduce_max, tf.abs(first - second)) / tf.maximum(brightest - darkest, 1e-6)
+    is_cut = interpolation.is_scene_cut(colours[0], colours[1], forward, backward)
+    return is_cut, change[:, 0, 0, 0]
 
 
-def _of_each(reduce: Callable[..., tf.Tensor], frames: tf.Tensor) -> tf.Tensor:
-    """Row by row first, or a GPU would give each whole frame to one block of threads."""
-    return reduce(reduce(frames, [2, 3]), 1)
-
-
-@graph
+@program
 def _frame_at(
     first: tf.Tensor,
     second: tf.Tensor,
-    forward: tf.Tensor,
-    backward: tf.Tensor,
-    time: tf.Tensor,
-    *,
-    moves: bool,
+    *motion_and_time: tf.Tensor,
+    blend: Blend,
+    size: tuple[int, ...] | None,
     dtype: tf.DType,
 ) -> tf.Tensor:
-    if not moves:  # a model finds motion in a still pattern that repeats
-        return as_type(first + time * (second - first), dtype)
-    if first.shape[-1] != 4:
-        return as_type(interpolation.interpolate(first, second, forward, backward, time), dtype)
-    metrics = [
-        interpolation.photometric_metric(one[..., :3], other[..., :3], flow)
-        for one, other, flow in ((first, second, forward), (second, first, backward))
-    ]
-    # Colours are weighted by their opacity, or unseen ones would bleed into the edges.
-    first, second = (
-        tf.concat([frames[..., :3] * (frames[..., 3:] + _LEAST_OPACITY), frames[..., 3:]], -1)
-        for frames in (first, second)
-    )
-    frame = interpolation.interpolate(first, second, forward, backward, time, metrics=metrics)
-    opacity = frame[..., 3:]
-    return as_type(tf.concat([frame[..., :3] / (opacity + _LEAST_OPACITY), opacity], -1), dtype)
+    *motion, time = motion_and_time
+    frames, has_opacity = [first, second], first.shape[-1] == 4
+    if has_opacity:  # Colours are weighted by it, or unseen ones would bleed into the edges.
+        frames = [
+            tf.concat([x[..., :3] * (x[..., 3:] + _LEAST_OPACITY), x[..., 3:]], -1) for x in frames
+        ]
+    seen = [geometry.resize_image(frame, size) for frame in frames] if size else frames
+    found = _candidates.candidates(Pair(*(frame[..., :3] for frame in seen), *motion), time)
+    ways, pictures, shares = found.ways, found.pictures, decided(blend.shares(found, time))
+    if size:
+        ways = [geometry.resize_flow(way, size_of(first)) for way in ways]
+        shares = geometry.resize_image(shares, size_of(first))
+    if size or has_opacity:
+        pictures = _candidates.read(*frames, ways, time)
+    frame = faded(blended(pictures, shares), lag(shares, time), *seen, *motion[:2])
+    if not has_opacity:
+        return as_type(_within(frame, first, second), dtype)
+    opacity = _within(*(x[..., 3:] for x in (frame, first, second)))
+    colours = _within(frame[..., :3] / (opacity + _LEAST_OPACITY), first[..., :3], second[..., :3])
+    return as_type(tf.concat([colours, opacity], -1), dtype)
+
+
+def _within(frame: tf.Tensor, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """Bicubic reading overshoots."""
+    darkest, brightest = extremes(first, second)
+    return tf.minimum(tf.maximum(frame, darkest), brightest)

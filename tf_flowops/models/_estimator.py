@@ -120,7 +120,9 @@ class Estimator:
 
     def interpolate(
         self,
-        frames: Iterable[tuple[TensorLike, Sequence[float]]],
+        frames: Iterable[
+            tuple[TensorLike, Sequence[float]] | tuple[TensorLike, Sequence[float], float]
+        ],
         *,
         cuts: bool = True,
         total: int | None = None,
@@ -128,13 +130,14 @@ class Estimator:
         """As `stream`, but yields the new frames between each successive pair.
 
         Each item is `(frame, times)`: a frame, and the times from 0 to 1 at which to make frames
-        between the one before and it. The first frame's times are not used. With `cuts=False` no
-        pair is taken for a scene cut.
+        between the one before and it. The first frame's times are not used. If the frames are
+        unevenly spaced, add to each item the interval since the one before, in any unit. A pair's
+        result waits for the frame after it, which bends the paths. With `cuts=False` no pair is
+        taken for a scene cut.
         """
-        timed = ((frame, clips.checked_times(times)) for frame, times in frames)
-        return clips.in_between(
-            self._stream(timed, total or _pairs_in(frames), backward=True), cuts
-        )
+        timed = ((frame, clips.checked_wish(*wish)) for frame, *wish in frames)
+        stream = self._stream(timed, total or _pairs_in(frames), backward=True)
+        return clips.in_between(stream, cuts, self.scale)
 
     def _stream(
         self,
