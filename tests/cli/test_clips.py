@@ -251,6 +251,19 @@ def test_a_long_job_on_a_cpu_mentions_the_quick_model(monkeypatch, capsys, frame
     assert capsys.readouterr().err.count("--model quick") == times
 
 
+def test_each_clip_of_a_folder_is_a_job_of_its_own_length(monkeypatch):
+    write_clip("a/one", range(3))
+    write_clip("a/two", range(5))
+    totals, stream = [], models.Estimator.stream
+
+    def noted(*arguments, total, **options):
+        totals.append(total)
+        return stream(*arguments, total=total, **options)
+
+    monkeypatch.setattr(models.Estimator, "stream", noted)
+    assert run("estimate a -o x") == 0 and totals == [2, 4]
+
+
 def test_scale_keeps_the_frames_size():
     write_clip("a", [10, 14])
     assert run("estimate a -o x --scale 0.5") == 0

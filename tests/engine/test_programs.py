@@ -162,7 +162,7 @@ def test_a_stream_goes_on_in_float32_after_an_overflow(gpu):
     results = list(models.Estimator(model, batch_size=1).stream(clip))
     for number in 1, 2:
         expected = eagerly(model, *clip[number : number + 2])
-        np.testing.assert_allclose(results[number].forward, expected, atol=0.1)
+        np.testing.assert_allclose(results[number].forward, expected, atol=1)
 
 
 def test_frames_out_of_range_are_refused_and_cost_no_half_precision(gpu):

@@ -89,6 +89,9 @@ def test_calling_fitting_and_saving_a_model_change_nothing(tmp_path):
     model.compile("sgd", "mse", run_eagerly=True)
     model.fit(frames, frames[0][..., :2] * 0, verbose=0)
     model.save_weights(tmp_path / "tiny.weights.h5")
+    model.export(
+        tmp_path / "out", verbose=False, input_signature=[[tf.TensorSpec([1, 4, 4, 3])] * 2]
+    )
     calls = model.traces.qsize()
     models.estimate(model, *CLIP[:2])
     assert model.traces.qsize() == calls

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tf_flowops._core.arguments import TensorLike, floats, integer, sizes
 from tf_flowops._core.gradients import Gradients, attributes
 from tf_flowops._native import raw_ops
+from tf_flowops._native.tf_internals import enclosing_xla_context
 
 KERNEL_ATTRIBUTES = ("kernel_size", "kernel_channels", "filters")
 MAX_KERNEL_SIZE = 256
@@ -50,7 +51,7 @@ class SparseKernel:
     @classmethod
     def from_mask(cls, kernel: TensorLike, mask: TensorLike) -> "SparseKernel":
         """Stores the weights, zeros included, where a boolean mask of the same shape is true."""
-        if not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context():
+        if not tf.executing_eagerly() and enclosing_xla_context():
             raise ValueError(
                 "make a SparseKernel outside the function that XLA compiles, which must know how "
                 "many weights it stores; inside, use with_values"

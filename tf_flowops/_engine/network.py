@@ -125,12 +125,13 @@ class _Kept:
     @contextlib.contextmanager
     def tracing(self, half: bool) -> Iterator[None]:
         """What a trace itself changes, as by building a layer, outdates nothing."""
-        if half:
-            _ = self.twin  # whose variables must not be made inside the trace
-        try:
-            yield
-        finally:
-            self.state = State(self.model)
+        with _lock:
+            if half:
+                _ = self.twin  # whose variables must not be made inside the trace
+            try:
+                yield
+            finally:
+                self.state = State(self.model)
 
 
 def _kept_by(model: Model) -> _Kept | None:

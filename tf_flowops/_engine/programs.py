@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -81,7 +81,7 @@ class Program:
             # Under op determinism, the clock must not decide which pair is the first to get XLA.
             waits = job.xla or is_deterministic()
             if waits:
-                compilations_done()
+                wait([size.compiled])
             if job.xla:
                 size.compiled.result()
             if size.compiled.done() and not size.compiled.exception():

@@ -100,7 +100,8 @@ class Stream(Iterable[Step]):
 
         if not self._read_ahead:
             return (on_the_device(item) for item in items)
-        return ahead(on_the_device, items, workers, room)
+        # A program counts its calls, so their order can decide which is the first to get XLA.
+        return ahead(on_the_device, items, 1 if is_deterministic() else workers, room)
 
     def _batches(self) -> Iterator[list[_Frame]]:
         """The first frame alone, and then as many at a time as have come."""

@@ -37,6 +37,7 @@ class Shot(NamedTuple):
     name: str  # for results: its path below its folder without the extension, or its number
     origin: str  # for messages
     frame: Frame
+    left: int = 0  # the pairs that follow in its clip, where the footage may have others
 
 
 @dataclasses.dataclass
@@ -151,10 +152,10 @@ def _of_folder(folder: Path, view: View) -> Footage:
     return Footage(folder, files, readers, len(of_pairs), of_pairs, view=view)
 
 
-def _images(view: View, paths: Iterable[Path], names: Iterable[str]) -> Iterator[Shot]:
+def _images(view: View, paths: Sequence[Path], names: Iterable[str]) -> Iterator[Shot]:
     for number, (path, name) in enumerate(zip(paths, names, strict=True)):
         read = functools.partial(read_pixels, path, models.MAX_PIXELS, view)
-        yield Shot(name, str(path), _still(number, read))
+        yield Shot(name, str(path), _still(number, read), len(paths) - number - 1)
 
 
 def _pages(stack: Stack) -> Iterator[Shot]:

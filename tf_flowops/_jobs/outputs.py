@@ -108,6 +108,8 @@ class Folder:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._lock.is_locked:
+            (self.path / _LOCK).unlink(missing_ok=True)
         self._lock.release(force=True)
 
     def has(self, name: str) -> bool:

@@ -32,17 +32,18 @@ def results(
                 progress.update()
             continue
         waiting: collections.deque[tuple[Pair, np.ndarray]] = collections.deque()
-        left = max(int((progress.total or 0) - progress.n), 0)
-        for result in work(_frames(run, waiting), left):
+        opening = next(run)
+        # Each clip may have another size, so only its own length tells whether XLA will pay.
+        left = opening.first.left or max(int((progress.total or 0) - progress.n), 0)
+        for result in work(_frames(opening, run, waiting), left):
             yield *waiting.popleft(), result
             progress.update()
 
 
 def _frames(
-    run: Iterator[Pair], waiting: collections.deque[tuple[Pair, np.ndarray]]
+    opening: Pair, run: Iterator[Pair], waiting: collections.deque[tuple[Pair, np.ndarray]]
 ) -> Iterator[tuple[np.ndarray, Pair | None]]:
     """Each frame of successive pairs once. The pairs are added to `waiting`."""
-    opening = next(run)
     ending = ((pair.second, pair) for pair in itertools.chain([opening], run))
     shots = itertools.chain([(opening.first, None)], ending)
     before = np.empty(0)

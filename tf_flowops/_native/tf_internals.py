@@ -16,9 +16,9 @@ from typing import Any
 import tensorflow as tf
 
 
-def _find(name: str) -> Any:
+def _find(name: str, package: str = "python") -> Any:
     try:
-        return pkgutil.resolve_name(f"tensorflow.python.{name}")
+        return pkgutil.resolve_name(f"tensorflow.{package}.{name}")
     except (ImportError, AttributeError):
         return None
 
@@ -31,6 +31,9 @@ _save_context = _find("saved_model.save_context")
 
 eager_mode = _find("eager.context:eager_mode") or tf.init_scope
 tape_may_record = _find("eager.record:could_possibly_record") or (lambda: True)
+enclosing_xla_context = _find("ops.control_flow_ops:get_enclosing_xla_context") or (lambda: None)
+_barrier = _find("tf2xla.python.xla:optimization_barrier", "compiler")
+optimization_barrier = _barrier or (lambda *tensors: tensors)
 is_saving = getattr(_save_context, "in_save_context", lambda: True)
 
 calls_by_name = bool(_execute) and all(

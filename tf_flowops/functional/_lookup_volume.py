@@ -1,10 +1,10 @@
 """Reads small maps through the all-pairs volume, which all the lookups of one graph share."""
 
 import tensorflow as tf
-from tensorflow.python.saved_model import save_context
 
 from tf_flowops import _native
 from tf_flowops._core.arguments import Pair
+from tf_flowops._native.tf_internals import is_saving
 from tf_flowops.functional._placement import is_bound_for_gpu
 
 # These should keep the volume's cost below that of about four lookups without it.
@@ -57,7 +57,7 @@ def _runs_on_tensor_cores(tensor: tf.Tensor) -> bool:
         is_bound_for_gpu(tensor)
         and min(_native.cuda_architectures) >= 80
         and tf.config.experimental.tensor_float_32_execution_enabled()
-        and not save_context.in_save_context()  # a SavedModel may be served on a CPU
+        and not is_saving()  # a SavedModel may be served on a CPU
     )
 
 

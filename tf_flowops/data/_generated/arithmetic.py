@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.python import xla
 
 from tf_flowops._core.fields import pixel_grid
+from tf_flowops._native.tf_internals import optimization_barrier
 
 
 def centred_grid(size: Any) -> list[tf.Tensor]:
@@ -24,7 +24,7 @@ def once(values: Any) -> Any:
     if tf.executing_eagerly():
         return values
     flat = tf.nest.flatten(values)
-    (table,) = xla.optimization_barrier(tf.stack(flat))
+    (table,) = optimization_barrier(tf.stack(flat))
     return tf.nest.pack_sequence_as(values, tf.unstack(table))
 
 
