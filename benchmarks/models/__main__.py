@@ -126,7 +126,7 @@ def in_python(run: Run, columns: list[str]) -> list[tuple[Any, ...]]:
 def measure_all(run: Run, columns: list[str]) -> None:
     commands = [column for column in columns if column != "compiled"]
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(16 if run.gpu else 1) as threads:
-        start = functools.partial(threads.submit, run.attempt)
+        start: Any = functools.partial(threads.submit, run.attempt)
         starts = [start(run.pair, column) for column in commands]
         starts += [start(run.floor, column) for column in columns if column in FLOORS]
         prepared = [start(run.warm, stack, *each) for each in in_python(run, columns)]

@@ -64,7 +64,10 @@ def library(clip: Path, calls: int, compiled: bool) -> job.Measures:
     """Eager in float32, or compiled with CUDA graphs in half precision."""
     run = torch.compile(network(half=True), mode="reduce-overhead") if compiled else network()
     frames = list(job.frames(clip, 2, job.SINTEL))
-    floats, tensors = [np.float32(frame / 255) for frame in frames], list(map(sent, frames))
+    floats, tensors = (
+        [(frame / 255).astype(np.float32) for frame in frames],
+        list(map(sent, frames)),
+    )
     run(*tensors)
     slowest = job.slowest(lambda: fetched(run(*map(sent, frames))), 3 if compiled else calls)
     wait = getattr(torch, DEVICE).synchronize

@@ -115,6 +115,21 @@ def test_what_xla_refuses_stays_a_graph_unless_xla_was_asked_for(gpu, ran):
         models.estimate(model, *CLIP[:2], xla=True, half=False)
 
 
+def test_a_compiled_program_that_fails_gives_way_to_the_graph(gpu, ran, monkeypatch):
+    def fail(*_):
+        ran.append("failed")
+        raise tf.errors.InternalError(None, None, "no")
+
+    ran.compiler.set()
+    monkeypatch.setattr(functions.Function, "run_compiled", fail)
+    estimator = models.Estimator(Tiny())
+    next(estimator.stream_pairs([CLIP[:2]], total=1000))
+    _engine.compilations_done()
+    estimator(*CLIP[:2])
+    estimator(*CLIP[:2])
+    assert ran.count("failed") == 1 and ran.count("graph") == 3
+
+
 def test_half_precision_is_declared_and_sees_new_weights(gpu, monkeypatch):
     def is_rounded(model, **options):
         flow = models.estimate(model, *CLIP[:2], **options)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -46,6 +46,7 @@ class _Size:
     optimised: bool  # as a graph, which takes as long as tracing it and gains up to a tenth
     done: int = 0  # pairs
     compiled: Future[None] | None = None
+    has_failed: bool = False  # under XLA
 
 
 class Program:
@@ -77,17 +78,14 @@ class Program:
             if is_own and not size.compiled and job.compiles(size.done):
                 size.compiled = _compiler.submit(_compile, size.function, tensors, job.device.name)
             is_first, size.done = not size.done, size.done + max(len(tensors[0]), 1)
-        if size.compiled and job.xla is not False:
-            # Under op determinism, the clock must not decide which pair is the first to get XLA.
-            waits = job.xla or is_deterministic()
-            if waits:
-                wait([size.compiled])
-            if job.xla:
-                size.compiled.result()
-            if size.compiled.done() and not size.compiled.exception():
-                with _turn:
-                    if _turn.wait_for(lambda: not _under_way, None if waits else 0):
-                        return size.function.run_compiled(tensors)
+        if size.compiled and job.xla is not False and (job.xla or not size.has_failed):
+            try:
+                if (results := _run_compiled(size, job, tensors)) is not None:
+                    return results
+            except Exception:
+                if job.xla:
+                    raise
+                size.has_failed = True  # a fault of the work's own recurs in the graph
         if not is_first:
             return size.function.run(tensors, size.optimised)
         with _compiling(), quick_first_run():
@@ -158,6 +156,18 @@ def _compile(function: Any, tensors: Sequence[tf.Tensor], device: str) -> None:
         raise ValueError(f"XLA needs the model's weights on {device}")
     with _compiling(), tf.device(device), quick_compilation():
         function.compile(tensors)
+
+
+def _run_compiled(size: _Size, job: Job, tensors: Sequence[tf.Tensor]) -> Any:
+    """None while the graph must do."""
+    # Under op determinism, the clock must not decide which pair is the first to get XLA.
+    waits = job.xla or is_deterministic()
+    if not (size.compiled and (waits or size.compiled.done())):
+        return None
+    size.compiled.result()
+    with _turn:
+        is_free = _turn.wait_for(lambda: not _under_way, None if waits else 0)
+        return size.function.run_compiled(tensors) if is_free else None
 
 
 def compilations_done() -> None:

@@ -80,6 +80,7 @@ class State:
             return [value.value]
         if isinstance(value, tf.Variable):
             self.variables.append(value)
+            self.is_portable &= not isinstance(value, tf.distribute.DistributedValues)
             return [repr(value.shape), value.dtype]
         if isinstance(value, np.ndarray):
             self._arrays.append((value, value.tobytes()))
