@@ -82,7 +82,7 @@ def _uncertainty(outcomes: Outcomes) -> Table:
 
 
 def _times(pair: RealPair) -> Table:
-    frames = [np.uint8(255 * frame + 0.5) for frame in pair.frames]
+    frames = pair.in_bytes()
     greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
     dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     ways = {"as a graph": False, "compiled": True}

@@ -1,15 +1,14 @@
 """Particle images and speckle, beside OpenPIV."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 from scipy.interpolate import RegularGridInterpolator
 
-from benchmarks.accuracy import real_pairs
+from benchmarks.accuracy import real_pairs, specimens
+from benchmarks.accuracy.specimens import Specimen
 from benchmarks.table import markdown
-from docs.pictures import specimens
-from docs.pictures.specimens import Specimen
 from tf_flowops import models
 
 _WINDOWS = (64, 32, 16)  # OpenPIV's default
@@ -17,7 +16,7 @@ _BORDER = 8  # it has no vectors nearer to the edge
 
 
 def tables(listing: Path) -> dict[str, str]:
-    methods = {
+    methods: dict[str, Callable[..., np.ndarray]] = {
         "`default`": models.Estimator(),
         "`default`, `scale=2`": models.Estimator(scale=2),
         "`quick`": models.Estimator("quick"),
@@ -40,7 +39,7 @@ def _pairs(listing: Path) -> Iterator[tuple[str, Specimen]]:
     yield "the speckle above", specimens.stretched_plate()
     for pair in real_pairs.read(listing):
         if pair.source == real_pairs.PARTICLES and "mirrored" not in pair.name:
-            first, second = (np.uint8(255 * frame[..., 0] + 0.5) for frame in pair.frames)
+            first, second = (frame[..., 0] for frame in pair.in_bytes())
             yield pair.name, Specimen(first, second, pair.flow)
 
 

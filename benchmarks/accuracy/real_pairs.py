@@ -23,6 +23,9 @@ class RealPair(NamedTuple):
     raft_small: float  # its mean error, as is that of DIS
     dis: float
 
+    def in_bytes(self) -> list[np.ndarray]:
+        return [(255 * frame + 0.5).astype(np.uint8) for frame in self.frames]
+
 
 class Outcome(NamedTuple):
     source: str
@@ -44,7 +47,7 @@ def read(listing: Path) -> Iterator[RealPair]:
                 row["source"],
                 row["name"] + suffix.replace("_", ", "),
                 (first[:, ::step], second[:, ::step]),
-                flow[:, ::step] * np.float32([step, 1]),
+                flow[:, ::step] * np.array([step, 1], np.float32),
                 valid[:, ::step],
                 *(float(row[peer + suffix]) for peer in ("raft_small", "dis")),
             )

@@ -10,10 +10,10 @@ from typing import Any
 import cv2
 import numpy as np
 import skimage.data
-import specimens
 import tensorflow as tf
 from PIL import Image, ImageDraw, ImageFont
 
+from benchmarks.accuracy import specimens
 from tf_flowops import backward_warp, cli, data, geometry, interpolation, io, models, viz
 
 WIDTH, HEIGHT, GAP, CAPTION = 400, 264, 8, 26

@@ -52,7 +52,7 @@ class CascadeDesign:
         if self.shared and self.unit(1) != self.unit(2):
             raise ValueError(f"a shared unit needs the same sizes at 1/8 and above, got {self}")
 
-    def unit(self, index: int) -> tuple[int, ...]:
+    def unit(self, index: int) -> tuple[int, int, int, int]:
         """The sizes that `Level` takes."""
-        sizes = self.channels, self.motion_channels, self.pyramid_levels, self.radii
-        return tuple(each[index] for each in sizes)
+        lookup = self.pyramid_levels[index], self.radii[index]
+        return self.channels[index], self.motion_channels[index], *lookup

@@ -181,7 +181,7 @@ class Cascade(BuiltModel):
             framing.crop(functional.convex_upsample(each, mask, FINE_CELL))
             for each, mask in (
                 (flow, refined.mask),
-                (mixture / FINE_CELL, tf.stop_gradient(refined.mask)),
+                (tf.divide(mixture, FINE_CELL), tf.stop_gradient(refined.mask)),
             )
         )
         return trail, Prediction(flow, mixture)

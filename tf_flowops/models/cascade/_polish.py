@@ -89,7 +89,7 @@ def _terms(first: tf.Tensor, second: tf.Tensor, flow: tf.Tensor) -> list[tf.Tens
 
 
 def _cell_means(term: tf.Tensor) -> tf.Tensor:
-    rows = sum(term[:, k::FINE_CELL] for k in range(FINE_CELL))
+    rows: tf.Tensor = sum(term[:, k::FINE_CELL] for k in range(FINE_CELL))
     return sum(rows[:, :, k::FINE_CELL] for k in range(FINE_CELL)) / FINE_CELL**2
 
 

@@ -30,7 +30,7 @@ def spotted(
         light = 255 * (down.T * brightness) @ across + rng.normal(8, 2, SIZE)
         return light.round().clip(0, 255).astype(np.uint8)
 
-    pixels = np.dstack(np.indices(SIZE)[::-1])
+    pixels = np.indices(SIZE)[::-1].transpose(1, 2, 0)
     return Specimen(photograph(spots), photograph(spots + motion(spots)), motion(pixels))
 
 
