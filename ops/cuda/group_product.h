@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/product_sizes.h"
+#include "cuda/divisor.h"
 #include "cuda/warp_groups.h"
 
 namespace flowops {
@@ -99,6 +100,32 @@ __device__ __forceinline__ void WriteColumn(uint32_t* step, int width, int colum
     *reinterpret_cast<Words*>(step + WordInStep(width, Factors::kSlices, column, half, word, 0)) = {
         runs[0][word], runs[1][word], runs[2][word], runs[3][word]};
   }
+}
+
+// A thread owns half a step of one filter. Lane t's run is of outputs t, t + 4 and so on, so that
+// neighbouring lanes read neighbouring pixels.
+template <class Factors, class T>
+__global__ void GradientColumnsKernel(const T* __restrict__ gradient, int outputs, int filters,
+                                      int width, Divisor columns, uint32_t* __restrict__ words) {
+  const int steps = CeilDiv(outputs, kStepTerms);
+  unsigned half = GlobalThread();
+  const int filter = columns.Take(half), step = half / 2;
+  if (step >= steps) return;
+  words += (int64_t{filter / width} * steps + step) * StepWords(width, Factors::kSlices);
+  WriteColumn<Factors>(words, width, filter % width, half % 2, [&](int t, int i) {
+    const unsigned output = half * kHalfTerms + 4 * i + t;
+    return filter < filters && output < outputs ? float(gradient[output * filters + filter]) : 0.0f;
+  });
+}
+
+// Makes [panel][step] columns of a convolution's gradient [outputs, filters].
+template <class Factors, class T>
+void ArrangeGradient(const GpuCall& call, const T* gradient, int outputs, int filters, int width,
+                     uint32_t* words) {
+  const Divisor columns(CeilDiv(filters, width) * width);
+  LaunchThreads(call, GradientColumnsKernel<Factors, T>,
+                int64_t{2} * CeilDiv(outputs, kStepTerms) * columns.value, gradient, outputs,
+                filters, width, columns, words);
 }
 
 template <class Factors, int kWidth>

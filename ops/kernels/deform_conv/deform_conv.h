@@ -107,11 +107,11 @@ struct DeformConv2DGrad : DeformConvBase {
             ShapeIfWanted(want_kernel, kernel), ShapeIfWanted(want_mask, mask)};
   }
 
-  DeformGradientScratch GpuScratch() const {
-    return {{conv, offset_groups}, want_image, want_kernel, deterministic};
+  DeformGradientScratch GpuScratch(DType type) const {
+    return {{conv, offset_groups}, {type, tf32}, want_image, want_kernel, deterministic};
   }
-  int64_t ScratchBytes(Device device, DType) const {
-    return device == Device::kCpu || image.elements() == 0 ? 0 : GpuScratch().bytes;
+  int64_t ScratchBytes(Device device, DType type) const {
+    return device == Device::kCpu || image.elements() == 0 ? 0 : GpuScratch(type).bytes;
   }
 
   bool want_image, want_offsets, want_kernel, want_mask, deterministic;

@@ -102,8 +102,8 @@ struct DeformSlices {
   int batches, count;
 };
 
-// The forward pass on Hopper, where a step of the product is a batch of items. Small maps cut the
-// steps into slices, with blocks of their own.
+// A product on Hopper, with filters for columns. Where there are too few tiles to fill a GPU, the
+// steps are cut into slices with blocks of their own.
 struct DeformGroups {
   static constexpr int kFewestSteps = 8;
 
@@ -111,22 +111,22 @@ struct DeformGroups {
   FLOWOPS_INLINE static constexpr int GroupsPerProcessor(int width, bool split) {
     return split || width == kWidePanel ? 2 : 3;
   }
+  FLOWOPS_INLINE static constexpr int BlockGroups(int width) { return width == kWidePanel ? 2 : 1; }
 
-  DeformGroups(const DeformLayout& layout, Precision precision)
+  DeformGroups(const DeformLayout& layout, Precision precision, int64_t rows, int steps)
       : width(layout.filter_panels > 1 ? precision.PanelFor(layout.conv.filters)
                                        : DeformLayout::kPanel),
         panels(CeilDiv(layout.conv.filters, width)),
-        block_groups(width == kWidePanel ? 2 : 1),
-        tiles(int64_t{panels} * CeilDiv(layout.pixels, block_groups * kGroupRows)) {
-    const int room = kProcessors * GroupsPerProcessor(width, !precision.tf32) / block_groups;
+        warps(BlockGroups(width) * kGroupWarps),
+        tiles(panels * CeilDiv(rows, warps * kWarpRows)) {
+    const int room = kProcessors * GroupsPerProcessor(width, !precision.tf32) / BlockGroups(width);
     slice_steps = std::max(
-        kFewestSteps,
-        CeilDiv(layout.item_batches, std::max<int64_t>(1, room / std::max<int64_t>(1, tiles))));
-    slices = CeilDiv(layout.item_batches, slice_steps);
+        kFewestSteps, CeilDiv(steps, std::max<int64_t>(1, room / std::max<int64_t>(1, tiles))));
+    slices = CeilDiv(steps, slice_steps);
     writes_output = slices == 1 && (precision.tf32 || precision.type == DType::kFloat32);
   }
 
-  int width, panels, block_groups;
+  int width, panels, warps;
   int64_t tiles;
   int slice_steps, slices;
   bool writes_output;
@@ -148,7 +148,7 @@ struct DeformForwardScratch : DeformScratch {
   DeformForwardScratch(const DeformLayout& layout, Precision precision)
       : layout(layout),
         slices(int64_t{layout.pixel_batches} * layout.filter_panels, layout.item_batches),
-        groups(layout, precision),
+        groups(layout, precision, layout.pixels, layout.item_batches),
         writes_output(slices.count == 1 && precision.type == DType::kFloat32),
         planes(Take(layout.PlaneFloats())),
         // Two panels make one of Hopper's.
@@ -166,20 +166,23 @@ struct DeformForwardScratch : DeformScratch {
 };
 
 struct DeformGradientScratch : DeformScratch {
-  DeformGradientScratch(const DeformLayout& layout, bool want_image, bool want_kernel, bool ordered)
+  DeformGradientScratch(const DeformLayout& layout, Precision precision, bool want_image,
+                        bool want_kernel, bool ordered)
       : layout(layout),
         slices(int64_t{layout.item_batches} * layout.filter_panels, layout.pixel_batches),
+        groups(layout, precision, int64_t{layout.items} * layout.kOctet, layout.pixel_batches),
         planes(Take(layout.PlaneFloats())),
         weights(Take(int64_t{layout.item_panels} * layout.filter_octets * layout.kStepFloats)),
-        gradient(Take(int64_t{layout.pixel_batches} * layout.kBatchPixels * layout.filter_panels *
-                      layout.kPanel)),
-        kernel_sums(Take(int64_t{want_kernel} * slices.count * layout.filter_panels *
-                         layout.ItemSteps() * layout.kStepFloats)),
+        gradient(Take(int64_t{layout.pixel_batches} * layout.kBatchPixels * groups.panels *
+                      groups.width)),
+        kernel_sums(Take(int64_t{want_kernel} * std::max(slices.count, groups.slices) *
+                         layout.filter_panels * layout.ItemSteps() * layout.kStepFloats)),
         largest(Take(1)),
         image_sums(Take(want_image * layout.PlaneFloats() * (ordered ? 2 : 1))) {}
 
   DeformLayout layout;
-  DeformSlices slices;  // of the kernel's gradient
+  DeformSlices slices;  // these two are of the kernel's gradient
+  DeformGroups groups;
   int64_t planes, weights, gradient, kernel_sums;
   int64_t largest, image_sums;  // last, so that they are cleared together
 };

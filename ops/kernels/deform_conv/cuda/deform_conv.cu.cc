@@ -3,7 +3,7 @@
 
 #include "core/kernel_choice.h"
 #include "kernels/deform_conv/cuda/forward.h"
-#include "kernels/deform_conv/cuda/group_forward.h"
+#include "kernels/deform_conv/cuda/groups.h"
 #include "kernels/deform_conv/cuda/kernel_gradient.h"
 #include "kernels/deform_conv/cuda/sample_gradients.h"
 
@@ -51,21 +51,39 @@ void ConvolveByGroups(const GpuCall& call, const DeformForwardScratch& scratch,
   const Buffer& output = call.outputs[0];
   const Buffer sums{ScratchAt(call, scratch.sums), DType::kFloat32, output.elements};
   Launch(call, GroupConvolveKernel<Factors, kWidth>, groups.tiles * groups.slices,
-         groups.block_groups * kGroupWarps * kWarp, sizeof(Stages<Factors, kWidth>), sampler,
-         groups, weights, call.inputs[4].as(), groups.writes_output ? output : sums);
+         groups.warps * kWarp, sizeof(Stages<Factors, kWidth>), sampler, groups, weights,
+         call.inputs[4].as(), groups.writes_output ? output : sums);
   if (groups.writes_output) return;
   LaunchThreads(call, AddSlicesKernel<4>, output.elements / 4, sums.as(), groups.slices, output);
 }
 
-void KernelGradient(const GpuCall& call, const DeformGradientScratch& scratch,
-                    const Sampler& sampler) {
+// Both leave each slice's sums in the scratch, and return how many slices there are.
+int SumKernelByWarps(const GpuCall& call, const DeformGradientScratch& scratch,
+                     const Sampler& sampler) {
   const DeformLayout& layout = scratch.layout;
-  float* sums = ScratchAt(call, scratch.kernel_sums);
   LaunchWarps(call, KernelSumsKernel,
               int64_t{scratch.slices.count} * layout.filter_panels * layout.item_batches, sampler,
-              scratch.slices, ScratchAt(call, scratch.gradient), sums);
-  LaunchThreads(call, KernelGradientKernel, call.outputs[2].elements, layout, scratch.slices.count,
-                sums, call.outputs[2].as());
+              scratch.slices, ScratchAt(call, scratch.gradient),
+              ScratchAt(call, scratch.kernel_sums));
+  return scratch.slices.count;
+}
+
+int SumKernelByGroups(const GpuCall& call, const DeformGradientScratch& scratch,
+                      const Sampler& sampler) {
+  const DeformGroups& groups = scratch.groups;
+  auto* columns = reinterpret_cast<uint32_t*>(ScratchAt(call, scratch.gradient));
+  WithFactors<8, true>({call.inputs[4].type, true}, groups.width, [&](auto factors, auto width) {
+    using Factors = decltype(factors);
+    constexpr int kWidth = decltype(width)::value;
+    if constexpr (!kIsSplit<Factors>) {
+      ArrangeGradient<Factors>(call, call.inputs[4].as<const typename Factors::Element>(),
+                               scratch.layout.pixels, scratch.layout.conv.filters, kWidth, columns);
+      Launch(call, GroupKernelSumsKernel<Factors, kWidth>, groups.tiles * groups.slices,
+             groups.warps * kWarp, sizeof(Stages<Factors, kWidth>), sampler, groups, columns,
+             ScratchAt(call, scratch.kernel_sums));
+    }
+  });
+  return groups.slices;
 }
 
 void OtherGradients(const GpuCall& call, const DeformGradientScratch& scratch,
@@ -124,16 +142,32 @@ void RunGpu(const DeformConv2D& op, const GpuCall& call) {
 
 template <>
 void RunGpu(const DeformConv2DGrad& op, const GpuCall& call) {
-  const DeformGradientScratch scratch = op.GpuScratch();
+  const DeformGradientScratch scratch = op.GpuScratch(call.inputs[0].type);
   const DeformLayout& layout = scratch.layout;
   const Sampler sampler = ArrangeImage(call, layout, op.tf32, ScratchAt(call, scratch.planes));
-  Launch(call, GradientStepsKernel,
-         int64_t{layout.pixel_batches} * kLaneRows * layout.filter_panels, kBlockThreads, 0, layout,
-         call.inputs[4], op.tf32, ScratchAt(call, scratch.gradient));
-  if (op.want_kernel) KernelGradient(call, scratch, sampler);
-  if (op.want_image || op.want_offsets || call.outputs[3].data) {
+  const auto arrange_gradient = [&] {
+    Launch(call, GradientStepsKernel,
+           int64_t{layout.pixel_batches} * kLaneRows * layout.filter_panels, kBlockThreads, 0,
+           layout, call.inputs[4], op.tf32, ScratchAt(call, scratch.gradient));
+  };
+  const bool wants_others = op.want_image || op.want_offsets || call.outputs[3].data;
+  if (wants_others) {
+    arrange_gradient();
     OtherGradients(call, scratch, sampler, op.deterministic);
   }
+  if (!op.want_kernel) return;
+  int slices;
+  const auto by_warps = [&] {
+    if (!wants_others) arrange_gradient();
+    slices = SumKernelByWarps(call, scratch, sampler);
+  };
+  ChooseKernel({
+      {"deform_conv/warp_groups", op.tf32 && op.conv.groups == 1 && HasGroupMma(), true,
+       [&] { slices = SumKernelByGroups(call, scratch, sampler); }},
+      {"deform_conv/warps", true, true, by_warps},
+  });
+  LaunchThreads(call, KernelGradientKernel, call.outputs[2].elements, layout, slices,
+                ScratchAt(call, scratch.kernel_sums), call.outputs[2].as());
 }
 
 }  // namespace flowops

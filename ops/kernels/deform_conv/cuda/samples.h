@@ -22,7 +22,8 @@ struct alignas(16) Sample {
   float fraction_x, fraction_y, mask;
 };
 
-using SampleBatch = Sample[kBatchItems][kBatchPixels + 2];  // padded against bank conflicts
+constexpr int kBatchPitch = kBatchPixels + 2;  // against bank conflicts
+using SampleBatch = Sample[kBatchItems][kBatchPitch];
 
 // Two neighbouring channels of the four pixels around a sample.
 struct SampleTaps {
@@ -34,11 +35,19 @@ struct SampleTaps {
   float channels[2][4];
 };
 
-// Lane 4g + t has item t of a batch, at its pixels g, g + 8 and so on.
-template <int kPixels>
+// What a lane reads for its share of kItems x kPixels samples. Lanes run along the items, as the
+// offsets do.
+template <int kItems, int kPixels>
 struct LaneOffsets {
-  Pack<float, 2> shifts[kPixels / 8];
-  float masks[kPixels / 8];
+  static constexpr int kCount = kItems * kPixels / kWarp;
+  static __device__ __forceinline__ int Item() { return threadIdx.x % kItems; }
+  static __device__ __forceinline__ int Pixel(int i) {
+    return (i * kWarp + threadIdx.x % kWarp) / kItems;
+  }
+
+  int first_pixel, first_item;
+  Pack<float, 2> shifts[kCount];
+  float masks[kCount];
 };
 
 struct Sampler {
@@ -62,16 +71,14 @@ struct Sampler {
   }
   __device__ __forceinline__ int Slots() const { return layout.offset_groups * layout.conv.Taps(); }
 
-  // Lanes run along the items, as the offsets do.
-  template <int kPixels>
-  __device__ __forceinline__ LaneOffsets<kPixels> ReadOffsets(int first_pixel,
-                                                              int first_item) const {
-    const MmaLane lane;
-    const int slot = Slot(min(first_item + lane.t, layout.items - 1));
-    LaneOffsets<kPixels> read;
+  template <int kItems, int kPixels>
+  __device__ __forceinline__ LaneOffsets<kItems, kPixels> ReadOffsets(int first_pixel,
+                                                                      int first_item) const {
+    LaneOffsets<kItems, kPixels> read{first_pixel, first_item};
+    const int slot = Slot(min(first_item + read.Item(), layout.items - 1));
 #pragma unroll
-    for (int i = 0; i < kPixels / 8; ++i) {
-      const int index = min(first_pixel + 8 * i + lane.g, layout.pixels - 1) * Slots() + slot;
+    for (int i = 0; i < read.kCount; ++i) {
+      const int index = min(first_pixel + read.Pixel(i), layout.pixels - 1) * Slots() + slot;
       read.shifts[i] = Load<2>(offsets + 2 * index);
       read.masks[i] = mask ? mask[index] : 1;
     }
@@ -80,36 +87,28 @@ struct Sampler {
 
   __device__ __forceinline__ void LocateBatch(int first_pixel, int first_item,
                                               SampleBatch& batch) const {
-    LocateBatch(first_pixel, first_item, ReadOffsets<kBatchPixels>(first_pixel, first_item), batch,
-                0);
+    LocateBatch(ReadOffsets<kBatchItems, kBatchPixels>(first_pixel, first_item), batch[0]);
   }
 
-  // Fills the batch from `first_row` on. The whole warp must call it.
-  template <int kPixels>
-  __device__ __forceinline__ void LocateBatch(int first_pixel, int first_item,
-                                              const LaneOffsets<kPixels>& read, SampleBatch& batch,
-                                              int first_row) const {
+  // Fills a SampleBatch from `corner` on. The whole warp must call it.
+  template <class Offsets>
+  __device__ __forceinline__ void LocateBatch(const Offsets& read, Sample* corner) const {
     const Convolution& conv = layout.conv;
-    const MmaLane lane;
-    const int item = min(first_item + lane.t, layout.items - 1);
-    unsigned n = min(first_pixel + lane.index, layout.pixels - 1), octet = item;
-    const int own_x = across.Take(n) * conv.x.stride - conv.x.padding;
-    const int own_y = down.Take(n) * conv.y.stride - conv.y.padding;
-    unsigned tap = taps.Take(octet);
-    const int tap_x = kernel_width.Take(tap) * conv.x.dilation;
-    const int tap_y = tap * conv.y.dilation;
+    const int item = read.first_item + read.Item();
+    unsigned octet = item, tap = taps.Take(octet);
+    const int tap_x = kernel_width.Take(tap) * conv.x.dilation - conv.x.padding;
+    const int tap_y = tap * conv.y.dilation - conv.y.padding;
     __syncwarp();
 #pragma unroll
-    for (int i = 0; i < kPixels / 8; ++i) {
-      const int row = 8 * i + lane.g, image = __shfl_sync(kWholeWarp, n, row);
-      const Cell x = Locate(__shfl_sync(kWholeWarp, own_x, row) + tap_x, read.shifts[i][0]);
-      const Cell y = Locate(__shfl_sync(kWholeWarp, own_y, row) + tap_y, read.shifts[i][1]);
-      const bool exists =
-          (first_pixel + row < layout.pixels) & (first_item + lane.t < layout.items);
+    for (int i = 0; i < read.kCount; ++i) {
+      unsigned n = read.first_pixel + read.Pixel(i);
+      const bool exists = (n < layout.pixels) & (item < layout.items);
+      const Cell x = Locate(across.Take(n) * conv.x.stride + tap_x, read.shifts[i][0]);
+      const Cell y = Locate(down.Take(n) * conv.y.stride + tap_y, read.shifts[i][1]);
       const bool meets =
           Inside(x.index + 1, conv.x.size + 1) & Inside(y.index + 1, conv.y.size + 1);
-      batch[lane.t][first_row + row] = {
-          exists & meets ? layout.Cell(image, octet, y.index, x.index) : 0, x.fraction, y.fraction,
+      corner[read.Item() * kBatchPitch + read.Pixel(i)] = {
+          exists & meets ? layout.Cell(n, octet, y.index, x.index) : 0, x.fraction, y.fraction,
           exists ? read.masks[i] : 0};
     }
     __syncwarp();

@@ -8,24 +8,6 @@
 namespace flowops {
 namespace {
 
-// A block makes one step of 128 filters, and a thread half a step of one filter. Lane t's run is of
-// outputs t, t + 4 and so on, so that neighbouring lanes read neighbouring pixels.
-template <class Factors, class T>
-__global__ void GradientColumnsKernel(ValuesTiling tiling, const T* __restrict__ gradient,
-                                      uint32_t* __restrict__ steps) {
-  unsigned step = blockIdx.x;
-  const int filters = tiling.conv.filters, width = tiling.width, half = threadIdx.x / kGroupPanel;
-  const int filter =
-      TakeCoordinate(step, CeilDiv(filters, kGroupPanel)) * kGroupPanel + threadIdx.x % kGroupPanel;
-  steps += (int64_t{filter / width} * tiling.steps + step) * StepWords(width, Factors::kSlices);
-  WriteColumn<Factors>(steps, width, filter % width, half, [&](int t, int i) {
-    const unsigned output = step * kStepTerms + half * kHalfTerms + 4 * i + t;
-    const bool exists = filter < filters && output < tiling.conv.Outputs();
-    return exists ? static_cast<float>(gradient[output * filters + filter]) : 0.0f;
-  });
-}
-static_assert(kBlockThreads == 2 * kGroupPanel);
-
 // A warp owns a strip, whose rows g and g + 8 are its channels 2g and 2g + 1.
 template <class Factors, int kWidth, class T = typename Factors::Element>
 __global__ void __launch_bounds__(kProductWarps* kWarp, 1)

@@ -83,9 +83,8 @@ template <class Factors, int kWidth>
 void SumValues(const GpuCall& call, const ValuesTiling& tiling, const SparseRows& csr) {
   uint32_t* gradient = ScratchAt<uint32_t>(call, ProductTiling::kFlagBytes);
   WithElements<Factors>(call.inputs[4], [&](const auto* from) {
-    Launch(call, GradientColumnsKernel<Factors, std::decay_t<decltype(*from)>>,
-           int64_t{CeilDiv(tiling.conv.filters, kGroupPanel)} * tiling.steps, kBlockThreads, 0,
-           tiling, from, gradient);
+    ArrangeGradient<Factors>(call, from, tiling.conv.Outputs(), tiling.conv.filters, kWidth,
+                             gradient);
   });
   const auto* image = InRuns<Factors>(call, tiling.image, call.inputs[0], tiling.CopyStart());
   float* sums = ScratchAt<float>(call, tiling.SumsStart());
