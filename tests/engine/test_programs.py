@@ -77,10 +77,18 @@ def test_the_device_and_the_length_decide(gpu, ran, monkeypatch, capability, opt
     np.testing.assert_allclose(flow, eagerly(model, *CLIP[1:3]), atol=0.01)
 
 
-@pytest.mark.parametrize(("total", "way"), [(63, "graph"), (64, "xla")])
-def test_a_cpu_compiles_long_jobs_of_our_own_networks(ran, monkeypatch, total, way):
+@pytest.mark.parametrize(
+    ("total", "scale", "way"), [(63, 16, "graph"), (64, 16, "xla"), (64, 15, "graph")]
+)
+def test_a_cpu_compiles_long_jobs_of_our_own_networks(ran, monkeypatch, total, scale, way):
     monkeypatch.setattr(Tiny, "__module__", "tf_flowops.models")
-    test_the_device_and_the_length_decide(None, ran, monkeypatch, None, {}, total, way)
+    monkeypatch.setattr(devices, "_capability", lambda name: None)
+    ran.compiler.set()
+    results = models.Estimator(Tiny(), scale=scale).stream(CLIP, total=total, read_ahead=False)
+    next(results)
+    _engine.compilations_done()
+    next(results)
+    assert ran[-1] == way
 
 
 def test_with_op_determinism_the_same_call_is_the_first_to_get_xla(gpu, ran, op_determinism):

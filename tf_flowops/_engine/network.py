@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -20,6 +21,7 @@ from tf_flowops._engine.programs import Job, Program
 from tf_flowops._engine.state import State
 
 _MOST_PROGRAMS = 8  # of one model
+_TINY = 192 * 256  # pixels
 _HALF_CAPABILITY = (7, 0)  # the first GPUs with tensor cores
 _KEPT = "_self_programs"  # on the model, since they refer to it. Keras saves no such attribute.
 _lock = threading.RLock()
@@ -47,9 +49,10 @@ class Network:
     xla: bool | None = None
     half: bool = True
 
-    def job(self, device: Device, left: int = 0) -> Job:
-        # On a CPU, XLA makes our networks faster, but some ops of others many times slower.
-        may_gain = device.capability or type(self.model).__module__.startswith("tf_flowops.")
+    def job(self, device: Device, size: Sequence[Any], left: int = 0) -> Job:
+        # On a CPU, XLA is slower on tiny frames, and many times slower for some ops that we avoid.
+        is_ours = type(self.model).__module__.startswith("tf_flowops.")
+        may_gain = device.capability or (is_ours and math.prod(self.seen_size(size)) >= _TINY)
         is_barred = self.xla is None and not (
             may_gain and getattr(self.model, "supports_jit", True)
         )

@@ -157,7 +157,7 @@ class Stream(Iterable[Step]):
 
     def _steps(self, batch: list[_Frame], frames: tf.Tensor, singly: list[tf.Tensor]) -> list[Step]:
         network, size = self._network, size_of(frames)
-        job = network.job(self._device, self._total - batch[0].number + 1)
+        job = network.job(self._device, size, self._total - batch[0].number + 1)
         compute = functools.partial(self._match, job, network.seen(frames))
         fields, self._features = network.attempt(self._device, compute)
         ways, count, steps = 1 + self._backward, len(frames), []
