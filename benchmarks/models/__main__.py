@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import importlib.util
 import multiprocessing
 import os
@@ -10,7 +9,7 @@ import re
 import tempfile
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -126,7 +125,10 @@ def in_python(run: Run, columns: list[str]) -> list[tuple[Any, ...]]:
 def measure_all(run: Run, columns: list[str]) -> None:
     commands = [column for column in columns if column != "compiled"]
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(16 if run.gpu else 1) as threads:
-        start: Any = functools.partial(threads.submit, run.attempt)
+
+        def start(*call: Any) -> Future[Any]:
+            return threads.submit(run.attempt, *call)
+
         starts = [start(run.pair, column) for column in commands]
         starts += [start(run.floor, column) for column in columns if column in FLOORS]
         prepared = [start(run.warm, stack, *each) for each in in_python(run, columns)]
