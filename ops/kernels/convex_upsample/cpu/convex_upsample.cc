@@ -10,57 +10,92 @@ namespace flowops {
 namespace FLOWOPS_TARGET {
 namespace {
 
-template <class Loader>
-FLOWOPS_INLINE void Softmax(const float* logits, int step, Loader load,
-                            Vec (&weights)[kNeighbours]) {
-  Vec largest = load(logits), total{};
-  FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) {
-    weights[k] = load(logits + k * step);
-    largest = weights[k] > largest ? weights[k] : largest;
-  }
-  float powers[kNeighbours * kLanes];
-  FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k)
-      Store(powers + k * kLanes, weights[k] - largest);
-  for (float& power : powers) power = Exp(power);
-  FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) total += weights[k] =
-      Load(powers + k * kLanes);
-  const Vec inverse = 1 / total;
-  FLOWOPS_UNROLL for (Vec& weight : weights) weight *= inverse;
+// Row by row, since a chain of nine would leave the processor waiting.
+template <class Term, class Join>
+FLOWOPS_INLINE Vec OverNeighbours(Term term, Join join) {
+  const auto row = [&](int k) { return join(join(term(k), term(k + 1)), term(k + 2)); };
+  return join(join(row(0), row(3)), row(6));
 }
 
-// Calls `body(pixel, neighbours [C, 9], block [C, f * f], for_each_fine)` for each coarse pixel.
-// The neighbours are scaled by f, and the block is the body's to use. `for_each_fine(copy)` calls
-// `copy(index in the fine tensor, index in the block)`.
+template <class Term>
+FLOWOPS_INLINE Vec SumOverNeighbours(Term term) {
+  return OverNeighbours(term, [](Vec a, Vec b) { return a + b; });
+}
+
+// The softmax is the powers times what this returns.
+template <class Loader>
+FLOWOPS_INLINE Vec Softmax(const float* logits, int step, Loader load, Vec (&powers)[kNeighbours]) {
+  FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) powers[k] = load(logits + k * step);
+  const Vec largest =
+      OverNeighbours([&](int k) { return powers[k]; }, [](Vec a, Vec b) { return a > b ? a : b; });
+  float flat[kNeighbours * kLanes];
+  FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k)
+      Store(flat + k * kLanes, powers[k] - largest);
+  for (float& power : flat) power = Exp(power);
+  FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) powers[k] = Load(flat + k * kLanes);
+  return 1 / SumOverNeighbours([&](int k) { return powers[k]; });
+}
+
+using Neighbours = const float* [kNeighbours];  // their channels, or zeros outside the image
+
+// Moves a coarse pixel's block [C, f * f] to the fine tensor, or from it.
+template <bool kToFine, class Fine>
+FLOWOPS_INLINE void Exchange(const ConvexGeometry& g, float* block, Fine* fine) {
+  const int factor = g.factor, channels = g.channels, subpixels = g.Subpixels();
+  for (int i = 0; i < factor; ++i, block += factor, fine += int64_t{g.width} * factor * channels) {
+    int64_t j = 0;
+    if constexpr (kToFine) {
+      const auto weave = [](Quad a, Quad b, int half) {
+        return half ? Quad{a[2], b[2], a[3], b[3]} : Quad{a[0], b[0], a[1], b[1]};
+      };
+      const auto plane = [&](int c) { return Load<Quad>(block + c * subpixels + j); };
+      for (; channels == 2 && j + 4 <= factor; j += 4) {
+        const Quad x = plane(0), y = plane(1);
+        Store(fine + 2 * j, weave(x, y, 0)), Store(fine + 2 * j + 4, weave(x, y, 1));
+      }
+      for (; channels == 4 && j + 4 <= factor; j += 4) {
+        const Quad planes[4] = {plane(0), plane(1), plane(2), plane(3)};
+        FLOWOPS_UNROLL for (int k = 0; k < 4; ++k) {
+          Store(fine + 4 * (j + k), weave(weave(planes[0], planes[2], k / 2),
+                                          weave(planes[1], planes[3], k / 2), k % 2));
+        }
+      }
+    } else {
+      for (; channels == 2 && j + 4 <= factor; j += 4) {
+        const Quad a = Load<Quad>(fine + 2 * j), b = Load<Quad>(fine + 2 * j + 4);
+        Store(block + j, Quad{a[0], a[2], b[0], b[2]}),
+            Store(block + subpixels + j, Quad{a[1], a[3], b[1], b[3]});
+      }
+    }
+    for (int c = 0; c < channels && j < factor; ++c) {
+      for (int64_t k = j; k < factor; ++k) {
+        if constexpr (kToFine) {
+          fine[k * channels + c] = block[c * subpixels + k];
+        } else {
+          block[c * subpixels + k] = fine[k * channels + c];
+        }
+      }
+    }
+  }
+}
+
+// Calls `body(pixel, neighbours, block [C, f * f], its offset in the fine tensor)` for each coarse
+// pixel. The block is the body's to use.
 template <class Body>
 void ForEachPixel(const ConvexGeometry g, const CpuCall& call, Body body) {
   const float* flow = call.inputs[0].as();
+  const std::vector<float> zeros(g.channels);
   const auto run = [&](int64_t begin, int64_t end) {
-    const Floats neighbours(int64_t{g.channels} * kNeighbours), block(g.channels * g.Subpixels());
-    for (int pixel = begin; pixel < end; ++pixel) {
-      const int row = pixel / g.width, x = pixel % g.width, y = row % g.height;
-      FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) {
-        const int from = g.Neighbour(pixel, y, x, k);
-        for (int64_t c = 0; c < g.channels; ++c) {
-          neighbours.data()[c * kNeighbours + k] =
-              from < 0 ? 0 : g.factor * flow[from * g.channels + c];
+    const Floats block(g.channels * g.Subpixels());
+    for (int pixel = begin, row = pixel / g.width, x = pixel % g.width; pixel < end; ++row, x = 0) {
+      for (const int y = row % g.height; x < g.width && pixel < end; ++x, ++pixel) {
+        Neighbours neighbours;
+        FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) {
+          const int from = g.Neighbour(pixel, y, x, k);
+          neighbours[k] = from < 0 ? zeros.data() : flow + from * g.channels;
         }
+        body(pixel, neighbours, block.data(), g.FineOffset(row, x, 0, 0));
       }
-      body(pixel, neighbours.data(), block.data(), [&](auto copy) {
-        const int factor = g.factor, channels = g.channels, subpixels = g.Subpixels();
-        for (int i = 0; i < factor; ++i) {
-          const int64_t fine = g.FineOffset(row, x, i, 0), own = i * factor;
-          int64_t j = 0;
-          for (; channels == 2 && j + 4 <= factor; j += 4) {
-            FLOWOPS_UNROLL for (int k = 0; k < 8; ++k) {
-              copy(fine + 2 * j + k, own + j + k / 2 + k % 2 * subpixels);
-            }
-          }
-          for (; j < factor; ++j) {
-            for (int c = 0; c < channels; ++c)
-              copy(fine + j * channels + c, own + j + c * subpixels);
-          }
-        }
-      });
     }
   };
   call.threads.ParallelFor(g.Pixels(), int64_t{g.Subpixels()} * (12 + 2 * g.channels), run);
@@ -73,24 +108,24 @@ using namespace FLOWOPS_TARGET;
 
 template <>
 void RunCpu<kTarget>(const ConvexUpsample& op, const CpuCall& call) {
-  const int subpixels = op.geometry.Subpixels(), channels = op.geometry.channels;
+  const ConvexGeometry g = op.geometry;
+  const int subpixels = g.Subpixels(), channels = g.channels;
+  const float factor = g.factor;
   const float* mask = call.inputs[1].as();
   float* out = call.outputs[0].as();
-  const auto body = [=](int pixel, const float* neighbours, float* block, auto for_each_fine) {
+  const auto body = [=](int pixel, const Neighbours& neighbours, float* block, int fine) {
     ForEachVector(subpixels, [&](int s, auto load, auto store) {
-      Vec weights[kNeighbours];
-      Softmax(mask + pixel * kNeighbours * subpixels + s, subpixels, load, weights);
+      Vec powers[kNeighbours];
+      const Vec scale =
+          factor * Softmax(mask + pixel * kNeighbours * subpixels + s, subpixels, load, powers);
       for (int64_t c = 0; c < channels; ++c) {
-        Vec mean{};
-        FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) {
-          mean += weights[k] * neighbours[c * kNeighbours + k];
-        }
-        store(block + c * subpixels + s, mean);
+        store(block + c * subpixels + s,
+              scale * SumOverNeighbours([&](int k) { return powers[k] * neighbours[k][c]; }));
       }
     });
-    for_each_fine([&](int64_t fine, int64_t own) { out[fine] = block[own]; });
+    Exchange<true>(g, block, out + fine);
   };
-  ForEachPixel(op.geometry, call, body);
+  ForEachPixel(g, call, body);
 }
 
 template <>
@@ -100,16 +135,17 @@ void RunCpu<kTarget>(const ConvexUpsampleGrad& op, const CpuCall& call) {
   const float *mask = call.inputs[1].as(), *gradient = call.inputs[2].as();
   float *flow_gradient = call.outputs[0].as(), *mask_gradient = call.outputs[1].as();
   float* shares = static_cast<float*>(call.scratch);
-  const auto body = [=](int pixel, const float* neighbours, float* block, auto for_each_fine) {
-    for_each_fine([&](int64_t fine, int64_t own) { block[own] = gradient[fine]; });
+  const auto body = [=](int pixel, const Neighbours& neighbours, float* block, int fine) {
+    Exchange<false>(g, block, gradient + fine);
     ForEachVector(subpixels, [&](int s, auto load, auto store) {
       const int at = pixel * kNeighbours * subpixels + s;
       Vec weights[kNeighbours], pulls[kNeighbours] = {};
-      Softmax(mask + at, subpixels, load, weights);
+      const Vec inverse = Softmax(mask + at, subpixels, load, weights);
+      FLOWOPS_UNROLL for (Vec& weight : weights) weight *= inverse;
       for (int64_t c = 0; c < g.channels; ++c) {
         const Vec incoming = load(block + c * subpixels + s);
         FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) {
-          pulls[k] += incoming * neighbours[c * kNeighbours + k];
+          pulls[k] += incoming * neighbours[k][c];
         }
         if (!flow_gradient) continue;
         float* share = shares + (pixel * g.channels + c) * kNeighbours;
@@ -125,7 +161,7 @@ void RunCpu<kTarget>(const ConvexUpsampleGrad& op, const CpuCall& call) {
         FLOWOPS_UNROLL for (Vec& pull : pulls) pull -= mean_pull;
       }
       FLOWOPS_UNROLL for (int k = 0; k < kNeighbours; ++k) {
-        store(mask_gradient + at + k * subpixels, weights[k] * pulls[k]);
+        store(mask_gradient + at + k * subpixels, float(g.factor) * weights[k] * pulls[k]);
       }
     });
   };

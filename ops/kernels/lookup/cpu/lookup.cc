@@ -55,9 +55,9 @@ class Tile {
         max_area_(kTargets + std::min(g.rows + 1 + 2 * kGroupReach, g.second.height) *
                                  std::min(g.columns + 1 + 2 * kGroupReach, g.second.width)),
         features_(int64_t{g.first.padded_channels} * kPixels),
-        cells_(g.Cells() * kPixels),
-        products_(max_area_ * kPixels),
-        offsets_(max_area_) {}
+        cells_(g.Cells() * kPixels + kLanes),
+        products_(max_area_ * kPixels + kLanes),
+        offsets_(max_area_ + kLanes) {}
 
   void MoveTo(int index) {
     const int place = index % TilesPerImage(g) * kPixels;
@@ -96,37 +96,51 @@ class Tile {
     }
   }
 
-  // Fills the cells with the products of the features and each window.
-  void Multiply() {
-    std::fill_n(cells_.data(), g.Cells() * kPixels, 0.0f);
-    ForEachGroup([&](unsigned members, const PixelBox& box) {
-      for (int i = 0; i < box.Area(); i += kTargets) MultiplyTargets(i);
-      ForEachColumn(members, box,
-                    [](float* cells, float* products, int count) { Copy(cells, products, count); });
+  void WriteCosts(float* costs) {
+    for (int slot = 0; slot < slots_; ++slot) {
+      if (inside_[slot].IsEmpty()) std::fill_n(costs + InCosts(slot), g.LevelCosts(), 0.0f);
+    }
+    ForEachWindow([&](int slot, const float* cells, int pitch) {
+      (g.rows <= 8 ? BlendColumns<Octet> : BlendColumns<Vec>)(g, windows_[slot], cells, pitch,
+                                                              costs + InCosts(slot));
     });
   }
 
-  void WriteCosts(float* costs) {
-    for (int slot = 0; slot < slots_; ++slot) {
-      const float fx = windows_[slot].fraction_x, fy = windows_[slot].fraction_y, scale = g.scale;
-      float* out = costs + InCosts(slot);
-      ForEachCost(slot, [&](int cost, const Vec(&taps)[4], auto, auto store) {
-        store(out + cost, scale * Blend(taps, fx, fy));
-      });
-    }
+  // Reads up to a vector past the last cell.
+  template <class V>
+  static void BlendColumns(const LookupGeometry& g, const LookupWindow& window, const float* cells,
+                           int pitch, float* costs) {
+    const float fx = window.fraction_x, upper = g.scale * (1 - window.fraction_y),
+                lower = g.scale * window.fraction_y;
+    const int rows = g.rows, columns = g.columns;
+    ForEachVector<V>(rows, [&](int y, auto, auto store) {
+      const auto column = [&](int x) {
+        return upper * Load<V>(cells + x * pitch + y) + lower * Load<V>(cells + x * pitch + y + 1);
+      };
+      V left = column(0);
+      for (int x = 0; x < columns; ++x) {
+        const V right = column(x + 1);
+        store(costs + x * rows + y, (1 - fx) * left + fx * right);
+        left = right;
+      }
+    });
   }
 
   void AddCoordsGradient(const float* gradient, float* out) {
-    for (int slot = 0; slot < slots_; ++slot) {
+    ForEachWindow([&](int slot, const float* cells, int pitch) {
+      const float* incoming = gradient + InCosts(slot);
       Vec along_x{}, along_y{};
-      ForEachCost(slot, [&](int cost, const Vec(&taps)[4], auto load, auto) {
-        const Vec incoming = load(gradient + InCosts(slot) + cost);
-        along_x += incoming * SlopeX(taps, windows_[slot].fraction_y);
-        along_y += incoming * SlopeY(taps, windows_[slot].fraction_x);
-      });
+      for (int x = 0; x < g.columns; ++x, cells += pitch, incoming += g.rows) {
+        ForEachVector(g.rows, [&](int y, auto load, auto) {
+          const Vec taps[4] = {load(cells + y), load(cells + y + pitch), load(cells + y + 1),
+                               load(cells + y + pitch + 1)};
+          along_x += load(incoming + y) * SlopeX(taps, windows_[slot].fraction_y);
+          along_y += load(incoming + y) * SlopeY(taps, windows_[slot].fraction_x);
+        });
+      }
       out[2 * BatchPixel(slot)] += g.scale * LevelScale(level_.shift_x) * Sum(along_x);
       out[2 * BatchPixel(slot) + 1] += g.scale * LevelScale(level_.shift_y) * Sum(along_y);
-    }
+    });
   }
 
   void AddFirstGradient(const float* gradient, float* packed) {
@@ -172,8 +186,16 @@ class Tile {
         members |= 1 << slot;
       }
       int* offset = offsets_.data();
-      for (int x = box.left; x < box.right; ++x) {
-        for (int y = box.top; y < box.bottom; ++y) *offset++ = level_.Pixel(y, x) * kChunkChannels;
+      const int box_rows = box.bottom - box.top, step = level_.width * kChunkChannels;
+      unsigned __attribute__((vector_size(sizeof(Vec)))) steps;  // its last lanes may wrap
+      FLOWOPS_UNROLL for (int i = 0; i < kLanes; ++i) steps[i] = i;
+      steps *= step;
+      for (int x = box.left, top = level_.Pixel(box.top, x) * kChunkChannels; x < box.right;
+           ++x, top += kChunkChannels, offset += box_rows) {
+        for (int y = 0; y < box_rows; y += kLanes) {
+          const auto column = steps + unsigned(top + y * step);
+          std::memcpy(offset + y, &column, sizeof column);
+        }
       }
       std::fill_n(offset, kTargets, offset[-1]);
       body(members, box);
@@ -197,18 +219,24 @@ class Tile {
     }
   }
 
-  // Calls `body(cost, taps, load, store)` for each vector of one pixel's costs at this level.
+  // Calls `body(slot, its cells, their pitch)` for each window that meets the level.
   template <class Body>
-  FLOWOPS_INLINE void ForEachCost(int slot, Body body) {
-    const int rows = g.rows, pitch = pitch_;
-    const float* cells = Cells(slot);
-    for (int x = 0, columns = g.columns; x < columns; ++x, cells += pitch) {
-      ForEachVector(rows, [&](int y, auto load, auto store) {
-        const Vec taps[4] = {load(cells + y), load(cells + y + pitch), load(cells + y + 1),
-                             load(cells + y + pitch + 1)};
-        body(x * rows + y, taps, load, store);
-      });
-    }
+  FLOWOPS_INLINE void ForEachWindow(Body body) {
+    ForEachGroup([&](unsigned members, const PixelBox& box) {
+      for (int i = 0; i < box.Area(); i += kTargets) MultiplyTargets(i);
+      const int box_rows = box.bottom - box.top;
+      for (; members; members &= members - 1) {
+        const int slot = __builtin_ctz(members);
+        const PixelBox own = inside_[slot];
+        const bool whole = own.Area() == g.Cells();
+        if (!whole) {
+          std::fill_n(Cells(slot), g.Cells(), 0.0f);
+          ForEachColumn(1 << slot, box, Copy);
+        }
+        const float* in_box = Products(slot) + (own.left - box.left) * box_rows + own.top - box.top;
+        body(slot, whole ? in_box : Cells(slot), whole ? box_rows : pitch_);
+      }
+    });
   }
 
   void MultiplyTargets(int begin) {
@@ -218,12 +246,14 @@ class Tile {
     FLOWOPS_UNROLL for (int i = 0; i < kTargets; ++i) {
       targets[i] = second_ + g.second.Offset(n_, 0, 0) + offsets_[begin + i];
     }
+    // With few channels, the pixels that the next tile will add.
+    const int64_t ahead = g.first.channels > 64 ? 2 * plane : kPixels * kChunkChannels;
     Vec sums[kVectors][kTargets] = {};
     const float *own = features_.data(), *end = own + int64_t{g.first.channels} * kPixels;
     for (int64_t at = 0; own < end; own += kChunkChannels * kPixels, at += plane) {
       FLOWOPS_UNROLL for (int c = 0; c < kChunkChannels; c += 4) {
         FLOWOPS_UNROLL for (int i = 0; i < kTargets; ++i) {
-          if (c == 0) __builtin_prefetch(targets[i] + at + 2 * plane);
+          if (c == 0) __builtin_prefetch(targets[i] + at + ahead);
           const Vec target = RepeatQuad(targets[i] + at + c);
           FLOWOPS_UNROLL for (int v = 0; v < kVectors; ++v) {
             sums[v][i] += target * Load(own + c * kPixels + v * kLanes);
@@ -357,15 +387,6 @@ void ForEachTile(const LookupGeometry& g, const CpuCall& call, const int* order,
   call.threads.ParallelFor(g.first.batch * TilesPerImage(g), CyclesPerTile(g), run);
 }
 
-template <class Body>
-void ForEachProduct(const LookupGeometry& g, const CpuCall& call, const int* order, Body body) {
-  const auto multiply = [&](Tile& tile) {
-    tile.Multiply();
-    body(tile);
-  };
-  ForEachTile(g, call, order, [](Tile& tile) { tile.ReadFeatures(); }, multiply);
-}
-
 // A thread owns some channels of one level of one image, so the order of the sums is fixed.
 void SecondGradient(const LookupGeometry& g, const CpuCall& call, const int* order) {
   const int maps = g.second.batch * g.second.levels,
@@ -402,8 +423,10 @@ using namespace FLOWOPS_TARGET;
 
 template <>
 void RunCpu<kTarget>(const CorrelationLookup& op, const CpuCall& call) {
-  ForEachProduct(op.geometry, call, SortWindows(op.geometry, call).data(),
-                 [&](Tile& tile) { tile.WriteCosts(call.outputs[0].as()); });
+  ForEachTile(
+      op.geometry, call, SortWindows(op.geometry, call).data(),
+      [](Tile& tile) { tile.ReadFeatures(); },
+      [&](Tile& tile) { tile.WriteCosts(call.outputs[0].as()); });
 }
 
 template <>
@@ -421,8 +444,9 @@ void RunCpu<kTarget>(const CorrelationLookupGrad& op, const CpuCall& call) {
   if (op.want_coords) {
     float* out = call.outputs[2].as();
     std::fill_n(out, call.outputs[2].elements, 0.0f);
-    ForEachProduct(g, call, order.data(),
-                   [&](Tile& tile) { tile.AddCoordsGradient(gradient, out); });
+    ForEachTile(
+        g, call, order.data(), [](Tile& tile) { tile.ReadFeatures(); },
+        [&](Tile& tile) { tile.AddCoordsGradient(gradient, out); });
   }
 }
 
