@@ -47,6 +47,8 @@ nav:
       - two_images.md
       - video.md
       - slow_motion.md
+      - stabilizing.md
+      - tracking.md
       - stereo.md
       - volumes.md
       - using_layers.md

@@ -14,6 +14,7 @@ import tensorflow as tf
 from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.accuracy import specimens
+from benchmarks.clips import scenes
 from tf_flowops import backward_warp, cli, data, geometry, interpolation, io, models, viz
 
 WIDTH, HEIGHT, GAP, CAPTION = 400, 264, 8, 26
@@ -87,6 +88,36 @@ def slow_motion() -> list[Row]:
             ("tf-flowops interpolate", io.read_image("middle.png")),
         ]
     ]
+
+
+def stabilizing() -> list[Row]:
+    moves = np.random.default_rng(0).normal(0, 3, (12, 3)) + np.arange(12)[:, None] * [0.3, 0, 0]
+    size = HEIGHT, WIDTH
+    shaky = [scenes.seen(skimage.data.coffee(), view, size) for view in scenes.camera(moves, size)]
+    io.write_video("shaky.tif", shaky)
+    run("stabilize shaky.tif -o steady.tif")
+    run("stabilize shaky.tif -o locked.tif --lock")
+    captions = {"shaky": "the mean of twelve frames", "steady": "steadied", "locked": "with --lock"}
+    return [
+        [(text, np.mean([*io.read_video(f"{name}.tif")], 0)) for name, text in captions.items()]
+    ]
+
+
+def tracking() -> list[Row]:
+    frames = scenes.filmed(np.float32(skimage.data.coffee()) / 255, (HEIGHT, WIDTH), 21).frames
+    tracks = list(models.Estimator().track(frames))
+    starts = np.mgrid[12:WIDTH:25, 12:HEIGHT:24].reshape(2, -1).T
+    row = []
+    for number, caption in (0, "the first frame"), (10, "hidden points are red"), (20, "the last"):
+        picture = Image.fromarray(frames[number])
+        for x, y in starts:
+            track = tracks[number - 1]
+            move, is_seen = (track.flow[y, x], track.visible[y, x]) if number else (0, True)
+            place = np.add((x, y), move)
+            box = [*(place - 3), *(place + 3)]
+            ImageDraw.Draw(picture).ellipse(box, "cyan" if is_seen else "red", "black")
+        row.append((caption, np.float32(picture) / 255))
+    return [row]
 
 
 def deployment() -> list[Row]:
@@ -204,6 +235,8 @@ PICTURES = {
         two_images,
         video,
         slow_motion,
+        stabilizing,
+        tracking,
         deployment,
         generated,
         measuring,

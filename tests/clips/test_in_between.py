@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.clips.scenes import texture
+from benchmarks.clips.scenes import texture
 from tests.engine.tiny import CLIP
 from tests.models.test_estimator import constant_flow
 from tests.support.media import SAMPLES

@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from tests.clips.scenes import texture
+from benchmarks.clips.scenes import texture
 from tf_flowops import clips, data, models
 from tf_flowops.clips._blend import trained_blend
 from tf_flowops.data._random import as_seed

@@ -15,6 +15,7 @@ from tf_flowops.cli._evaluate import evaluate
 from tf_flowops.cli._export import export
 from tf_flowops.cli._interpolate import interpolate
 from tf_flowops.cli._show import show
+from tf_flowops.cli._stabilize import stabilize
 from tf_flowops.cli._train import train
 from tf_flowops.extras import MissingExtraError
 
@@ -32,6 +33,7 @@ app.command()(estimate)
 app.command()(evaluate)
 app.command()(show)
 app.command()(interpolate)
+app.command()(stabilize)
 app.command()(train)
 app.command()(export)
 app.command()(demo)
@@ -72,6 +74,6 @@ def main(arguments: list[str] | None = None) -> None:
 def _ways_to_need_less(command: str) -> str:
     if command == "train":
         return "try a smaller --batch-size or --size"
-    if command in ("estimate", "evaluate", "interpolate"):
+    if command in ("estimate", "evaluate", "interpolate", "stabilize"):
         return "try a smaller --scale, such as 0.5, which needs about a quarter as much"
     return "close other programs, and try again"

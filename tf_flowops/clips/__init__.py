@@ -1,7 +1,24 @@
 """Tasks over a clip. Each reads the engine's stream and owns its state. `Estimator` offers them."""
 
 from tf_flowops.clips._blend import Blend
+from tf_flowops.clips._camera import Pose, poses
 from tf_flowops.clips._flows import PairFlow, pair_flows
 from tf_flowops.clips._in_between import InBetween, checked_wish, in_between
+from tf_flowops.clips._moving import moved
+from tf_flowops.clips._steadying import steady_views
+from tf_flowops.clips._tracks import Track, tracks
 
-__all__ = ["Blend", "InBetween", "PairFlow", "checked_wish", "in_between", "pair_flows"]
+__all__ = [
+    "Blend",
+    "InBetween",
+    "PairFlow",
+    "Pose",
+    "Track",
+    "checked_wish",
+    "in_between",
+    "moved",
+    "pair_flows",
+    "poses",
+    "steady_views",
+    "tracks",
+]

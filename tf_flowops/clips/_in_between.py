@@ -16,11 +16,11 @@ from tf_flowops.clips import _candidates, _paths
 from tf_flowops.clips._blend import Blend, blended, decided, lag, trained_blend
 from tf_flowops.clips._candidates import Pair, extremes, of_each
 from tf_flowops.clips._fades import faded
+from tf_flowops.clips._opacity import unweighted, weighted
 
 _FETCHERS = 3
 _MADE_AHEAD = 4  # further frames of a pair are made when they are asked for, to bound the memory
 _STILL = 0.01001  # of the contrast: frames that differ no more anywhere show a codec's noise
-_LEAST_OPACITY = 1e-3  # keeps the colour of what is transparent all round
 _MOST_JUDGED = 2048 * 1200  # pixels, of which each takes about a kilobyte
 
 
@@ -151,11 +151,8 @@ def _frame_at(
     dtype: tf.DType,
 ) -> tf.Tensor:
     *motion, time = motion_and_time
-    frames, has_opacity = [first, second], first.shape[-1] == 4
-    if has_opacity:  # Colours are weighted by it, or unseen ones would bleed into the edges.
-        frames = [
-            tf.concat([x[..., :3] * (x[..., 3:] + _LEAST_OPACITY), x[..., 3:]], -1) for x in frames
-        ]
+    has_opacity = first.shape[-1] == 4
+    frames = [weighted(frame) if has_opacity else frame for frame in (first, second)]
     seen = [geometry.resize_image(frame, size) for frame in frames] if size else frames
     found = _candidates.candidates(Pair(*(frame[..., :3] for frame in seen), *motion), time)
     ways, pictures, shares = found.ways, found.pictures, decided(blend.shares(found, time))
@@ -163,16 +160,8 @@ def _frame_at(
         ways = [geometry.resize_flow(way, size_of(first)) for way in ways]
         shares = geometry.resize_image(shares, size_of(first))
     if size or has_opacity:
-        pictures = _candidates.read(*frames, ways, time)
+        pictures = _candidates.read(frames[0], frames[1], ways, time)
     frame = faded(blended(pictures, shares), lag(shares, time), *seen, *motion[:2])
-    if not has_opacity:
-        return as_type(_within(frame, first, second), dtype)
-    opacity = _within(*(x[..., 3:] for x in (frame, first, second)))
-    colours = _within(frame[..., :3] / (opacity + _LEAST_OPACITY), first[..., :3], second[..., :3])
-    return as_type(tf.concat([colours, opacity], -1), dtype)
-
-
-def _within(frame: tf.Tensor, first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    """Bicubic reading overshoots."""
-    darkest, brightest = extremes(first, second)
-    return tf.minimum(tf.maximum(frame, darkest), brightest)
+    frame = unweighted(frame) if has_opacity else frame
+    darkest, brightest = extremes(first, second)  # past which bicubic reading overshoots
+    return as_type(tf.minimum(tf.maximum(frame, darkest), brightest), dtype)

@@ -21,6 +21,10 @@ from tf_flowops.geometry._slopes import (
 )
 from tf_flowops.geometry._transforms import fit_transform, transform_flow
 
+# isort: split
+# For `models`.
+from tf_flowops.geometry._least_squares import KINDS as KINDS
+
 __all__ = [
     "compose",
     "divergence",

@@ -60,7 +60,11 @@ def transform_flow(matrix: TensorLike, size: Sequence[Extent] | tf.Tensor) -> tf
 
 
 def fit_transform(
-    flow: TensorLike, weights: TensorLike | None = None, *, kind: str = "similarity"
+    flow: TensorLike,
+    weights: TensorLike | None = None,
+    *,
+    kind: str = "similarity",
+    cutoff: float = _CUTOFF,
 ) -> tf.Tensor:
     """The global motion that most of a flow follows, as a matrix for `transform_flow`.
 
@@ -73,25 +77,29 @@ def fit_transform(
         weights: A mask or float weights, one for each pixel.
         kind: `"translation"`; `"similarity"`, which also turns and scales; `"affine"`; or
             `"homography"`.
+        cutoff: Residuals past this many times their median are ignored. Where the scene has depth,
+            a larger one gives a compromise, which changes less from frame to frame.
 
     Returns:
         [N, 3, 3] or [3, 3], or [N, 4, 4], whose last element is 1. Without a known pixel it is the
         identity.
     """
     choice("kind", kind, KINDS)
+    if not 1 < cutoff < math.inf:
+        raise ValueError(f"cutoff must be a number above 1, got {cutoff}")
     flow, known = known_flow(flow, weights, volumes=True)
     weights = tf.cast(pixel_weights(known, weights), tf.float32)[..., None]
-    return batched(partial(_fit_batch, kind), flow, weights, axes=axes_of(flow))
+    return batched(partial(_fit_batch, kind, cutoff), flow, weights, axes=axes_of(flow))
 
 
-def _fit_batch(kind: str, flow: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+def _fit_batch(kind: str, cutoff: float, flow: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """Fits in coordinates from -1 to 1, which keep the equations well conditioned."""
     axes = axes_of(flow)
     extents = tf.cast(as_xy(sides_of(flow, axes)), tf.float64)
     centre, unit = (extents - 1) / 2, tf.reduce_max(extents) / 2
     places, vectors, weights = _points(flow, weights)
     sources, targets = (places - centre) / unit, (places + vectors - centre) / unit
-    matrix = _robust_fit(kind, sources, targets, weights, _LEAST_CUTOFF / unit)
+    matrix = _robust_fit(kind, sources, targets, weights, cutoff, _LEAST_CUTOFF / unit)
 
     def scaling(scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
         top = tf.concat([scale * np.eye(axes), shift[:, None]], 1)
@@ -133,7 +141,12 @@ def _draw(weights: tf.Tensor, shares: TensorLike) -> tf.Tensor:
 
 
 def _robust_fit(
-    kind: str, sources: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor, least_cutoff: tf.Tensor
+    kind: str,
+    sources: tf.Tensor,
+    targets: tf.Tensor,
+    weights: tf.Tensor,
+    cutoff: float,
+    least_cutoff: tf.Tensor,
 ) -> tf.Tensor:
     # Drawn by weight, so that their plain median is the weighted one.
     voters = _draw(weights, (np.arange(_VOTERS) + _scattered(_VOTERS)) / _VOTERS)
@@ -144,7 +157,7 @@ def _robust_fit(
     def reweight(matrix: tf.Tensor) -> list[tf.Tensor]:
         squares = _squared_residuals(matrix, sources, targets)
         median = _quantile(tf.gather(squares, voters, batch_dims=1), 0.5)
-        return [refit(weights * _biweight(squares, median, least_cutoff))]
+        return [refit(weights * _biweight(squares, cutoff**2 * median, least_cutoff))]
 
     return tf.while_loop(lambda _: True, reweight, [start], maximum_iterations=_REWEIGHTINGS)[0]
 
@@ -170,12 +183,12 @@ def _least_median_fit(
     refit = fit(kind, *(tf.tile(points, [1, _FINALISTS, 1, 1]) for points in votes))
     for _ in range(2):
         squares = _squared_residuals(finalists, *votes)
-        finalists = refit(_biweight(squares, _quantile(squares, 0.25), least_cutoff))
+        finalists = refit(_biweight(squares, _CUTOFF**2 * _quantile(squares, 0.25), least_cutoff))
     return best(finalists, 1)[:, 0]
 
 
-def _biweight(squares: tf.Tensor, typical: tf.Tensor, least_cutoff: tf.Tensor) -> tf.Tensor:
-    return tf.square(tf.nn.relu(1 - squares / (_CUTOFF**2 * typical[..., None] + least_cutoff**2)))
+def _biweight(squares: tf.Tensor, limit: tf.Tensor, least_cutoff: tf.Tensor) -> tf.Tensor:
+    return tf.square(tf.nn.relu(1 - squares / (limit[..., None] + least_cutoff**2)))
 
 
 def _squared_residuals(matrix: tf.Tensor, sources: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:

@@ -1,7 +1,7 @@
 """Flow networks. Each maps RGB frames `[first, second]` in [0, 1], of any size, to flow."""
 
 from tf_flowops._engine import MAX_PIXELS
-from tf_flowops.clips import InBetween, PairFlow
+from tf_flowops.clips import InBetween, PairFlow, Pose, Track
 from tf_flowops.models._base import FlowModel
 from tf_flowops.models._estimator import Estimator, estimate
 from tf_flowops.models._load import load
@@ -31,6 +31,8 @@ __all__ = [
     "InBetween",
     "PWCNet",
     "PairFlow",
+    "Pose",
+    "Track",
     "estimate",
     "load",
 ]

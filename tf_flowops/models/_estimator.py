@@ -11,9 +11,10 @@ import tensorflow as tf
 
 from tf_flowops import _contract, _engine, clips
 from tf_flowops._contract import Model
-from tf_flowops._core.arguments import TensorLike, integer
+from tf_flowops._core.arguments import TensorLike, choice, integer
 from tf_flowops._core.files import PathLike
-from tf_flowops.clips import InBetween, PairFlow
+from tf_flowops.clips import InBetween, PairFlow, Pose, Track
+from tf_flowops.geometry import KINDS
 from tf_flowops.models._load import load
 
 
@@ -138,6 +139,35 @@ class Estimator:
         timed = ((frame, clips.checked_wish(*wish)) for frame, *wish in frames)
         stream = self._stream(timed, total or _pairs_in(frames), backward=True)
         return clips.in_between(stream, cuts, self.scale)
+
+    def track(self, frames: Iterable[TensorLike], *, total: int | None = None) -> Iterator[Track]:
+        """As `stream`, but yields for each later frame where the first frame's pixels are in it."""
+        options = {"uncertainty": True, "backward": True, "from_start": True}
+        noted = ((frame, None) for frame in frames)
+        return clips.tracks(self._stream(noted, total or _pairs_in(frames), **options))
+
+    def follow_camera(
+        self,
+        frames: Iterable[TensorLike],
+        *,
+        motion: str = "similarity",
+        lock: bool = False,
+        total: int | None = None,
+    ) -> Iterator[Pose]:
+        """As `stream`, but yields the camera's pose at each later frame.
+
+        `motion` is a `kind` of `geometry.fit_transform`. With `lock` each frame is also matched
+        with the first, so that errors do not add up, and no pair is taken for a scene cut.
+        """
+        choice("motion", motion, KINDS)
+
+        def flow_between(*pair: tf.Tensor) -> tf.Tensor:
+            (step,) = self._stream(((frame, None) for frame in pair), 1, read_ahead=False)
+            return step.flows.forward
+
+        noted = ((frame, None) for frame in frames)
+        stream = self._stream(noted, total or _pairs_in(frames), from_start=lock)
+        return clips.poses(stream, motion, flow_between)
 
     def _stream(
         self,

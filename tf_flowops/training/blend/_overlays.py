@@ -1,6 +1,7 @@
 """What stays fixed over a moving picture: captions, logos and black bars."""
 
 import string
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -29,7 +30,7 @@ def _logo(rng: np.random.Generator, pen: ImageDraw.ImageDraw, extent: np.ndarray
     for _ in range(rng.integers(1, 4)):
         corners = centre + reach * rng.uniform(-1, 1, (5, 2))
         box, colour = [*corners.min(0), *corners.max(0)], _colour(rng)
-        look = {"outline": colour, "width": int(rng.integers(2, 9))}
+        look: dict[str, Any] = {"outline": colour, "width": int(rng.integers(2, 9))}
         look |= {"fill": colour} if rng.random() < 0.5 else {}
         shape, where = [(pen.polygon, [*corners.flat]), (pen.ellipse, box)][rng.integers(2)]
         shape(where, **look)
@@ -38,7 +39,11 @@ def _logo(rng: np.random.Generator, pen: ImageDraw.ImageDraw, extent: np.ndarray
 def _caption(rng: np.random.Generator, pen: ImageDraw.ImageDraw, extent: np.ndarray) -> None:
     height = 18 * 6 ** rng.random() ** 1.5
     lines = ["".join(rng.choice(_LETTERS, rng.integers(3, 36))) for _ in range(rng.integers(1, 3))]
-    text = {"xy": tuple(rng.random(2) * extent), "text": "\n".join(lines), "anchor": "mm"}
+    text: dict[str, Any] = {
+        "xy": tuple(rng.random(2) * extent),
+        "text": "\n".join(lines),
+        "anchor": "mm",
+    }
     text["font"], colour = ImageFont.load_default(height), _colour(rng)
     if rng.random() < 0.2:
         pen.rectangle(pen.textbbox(**text, stroke_width=6), (0, 0, 0, int(rng.integers(100, 256))))

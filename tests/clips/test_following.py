@@ -1,0 +1,68 @@
+"""Tracks and the camera's path, with the shipped model."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from benchmarks.clips import following, scenes
+from tf_flowops import models
+
+SIZE = 128, 192
+PICTURE = scenes.texture((192, 256))
+
+
+@pytest.fixture(scope="module")
+def clip():
+    return scenes.filmed(PICTURE, SIZE, 8)
+
+
+def test_a_lock_finds_the_camera_behind_a_passing_bar(shipped, clip):
+    assert following.lock_error(shipped, clip, "similarity") < 0.05
+
+
+def test_a_lock_ignores_an_empty_sky(shipped):
+    clip = scenes.filmed(scenes.under_a_sky(PICTURE, 0.6), SIZE, 5)
+    assert following.lock_error(shipped, clip, "similarity") < 0.2
+
+
+def test_tracks_come_back_from_behind_a_bar(shipped, clip):
+    error, right = following.track_scores(shipped, clip)
+    assert error < 0.3 and right > 0.93
+
+
+def test_tracks_go_on_where_the_first_frame_no_longer_matches():
+    def model(pair):  # follows a change of one level, as a move of 3 px, and no larger one
+        change = tf.round(255 * (pair[1] - pair[0])[..., :2])
+        return tf.where(abs(change) == 1, change * [3, 0], 9.0)
+
+    frames = [np.full((4, 12), level, np.uint8) for level in range(4)]
+    *_, last = models.Estimator(model).track(frames)
+    np.testing.assert_array_equal(last.visible, np.tile(np.arange(12) < 3, (4, 1)))
+    np.testing.assert_allclose(last.flow[last.visible], [(9, 0)] * 12)
+    np.testing.assert_allclose(last.uncertainty[last.visible], 0.9)
+
+
+def panned(places, picture=PICTURE):
+    return [picture[:128, 60 - place :][:, :192] for place in places]
+
+
+@pytest.mark.parametrize("lock", [False, True])
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_a_black_frame_keeps_the_motion_before_it_and_is_bridged(shipped, lock, noise):
+    frames = panned([0, 3, 7, 12, 14])
+    frames[2] = noise * np.random.default_rng(0).random(frames[2].shape)
+    poses = list(shipped.follow_camera(frames, motion="translation", lock=lock))
+    assert [(pose.fitted, pose.cut) for pose in poses] == [(n != 2, False) for n in range(1, 5)]
+    assert [pose.matrix[0, 2] for pose in poses] == pytest.approx([3, 3, 12, 14], abs=0.15)
+
+
+def test_the_path_starts_afresh_at_a_cut(shipped):
+    frames = panned([0, 3]) + panned([0, 5], scenes.texture((192, 256), 1))
+    poses = list(shipped.follow_camera(frames, motion="translation"))
+    assert [(pose.fitted, pose.cut) for pose in poses] == [(True, n == 2) for n in range(1, 4)]
+    assert [pose.matrix[0, 2] for pose in poses] == pytest.approx([3, 0, 5], abs=0.15)
+
+
+def test_an_unknown_motion_is_refused_at_once(shipped):
+    with pytest.raises(ValueError, match="motion"):
+        shipped.follow_camera([], motion="dense")
