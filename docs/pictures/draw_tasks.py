@@ -71,16 +71,16 @@ def video() -> list[Row]:
 def slow_motion() -> list[Row]:
     def captioned(number: int) -> np.ndarray:
         picture = Image.fromarray(frame(number))
-        look = {"font": ImageFont.load_default(22), "stroke_width": 2, "stroke_fill": "black"}
+        look: Any = {"font": ImageFont.load_default(22), "stroke_width": 2, "stroke_fill": "black"}
         ImageDraw.Draw(picture).text((200, 235), "A caption that stays", anchor="mm", **look)
-        return np.float32(picture) / 255
+        return np.asarray(picture, "f") / 255
 
     first, second = captioned(0), captioned(4)
     io.write_image("a.png", first)
     io.write_image("b.png", second)
     run("interpolate a.png b.png -o middle.png")
     (flows,) = models.Estimator().stream([first, second], backward=True)
-    pair = (each[None] for each in (first, second, flows.forward, flows.backward))
+    pair = (np.array([each]) for each in (first, second, flows.forward, flows.backward))
     return [
         [
             ("two frames", (first + second) / 2),
@@ -104,7 +104,7 @@ def stabilizing() -> list[Row]:
 
 
 def tracking() -> list[Row]:
-    frames = scenes.filmed(np.float32(skimage.data.coffee()) / 255, (HEIGHT, WIDTH), 21).frames
+    frames = scenes.filmed(skimage.data.coffee() / np.float32(255), (HEIGHT, WIDTH), 21).frames
     tracks = list(models.Estimator().track(frames))
     starts = np.mgrid[12:WIDTH:25, 12:HEIGHT:24].reshape(2, -1).T
     row = []
@@ -116,7 +116,7 @@ def tracking() -> list[Row]:
             place = np.add((x, y), move)
             box = [*(place - 3), *(place + 3)]
             ImageDraw.Draw(picture).ellipse(box, "cyan" if is_seen else "red", "black")
-        row.append((caption, np.float32(picture) / 255))
+        row.append((caption, np.asarray(picture, "f") / 255))
     return [row]
 
 

@@ -1,5 +1,6 @@
 """Tracks and the camera's path, with the shipped model."""
 
+import cv2
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -61,6 +62,20 @@ def test_the_path_starts_afresh_at_a_cut(shipped):
     poses = list(shipped.follow_camera(frames, motion="translation"))
     assert [(pose.fitted, pose.cut) for pose in poses] == [(True, n == 2) for n in range(1, 4)]
     assert [pose.matrix[0, 2] for pose in poses] == pytest.approx([3, 0, 5], abs=0.15)
+
+
+def test_black_bars_do_not_hide_a_cut(shipped):
+    frames = np.array(panned([0]) + panned([0, 5], scenes.texture((192, 256), 1)))
+    frames[:, :24] = frames[:, -24:] = 0
+    assert [pose.cut for pose in shipped.follow_camera(frames, motion="translation")] == [1, 0]
+
+
+def test_a_few_beads_in_noise_are_enough(shipped):
+    rng, beads = np.random.default_rng(0), np.zeros((192, 256), "f")
+    beads[rng.integers(10, 118, 6), rng.integers(70, 240, 6)] = 2500
+    frames = panned([0, 4], cv2.GaussianBlur(beads, (0, 0), 2))
+    (pose,) = shipped.follow_camera(np.uint16(rng.poisson(np.add(frames, 5))), motion="translation")
+    assert pose.fitted and pose.matrix[:2, 2] == pytest.approx([4, 0], abs=0.5)
 
 
 def test_an_unknown_motion_is_refused_at_once(shipped):

@@ -19,6 +19,7 @@ _CELLS, _SMALLEST_CELL = 8192, 4
 _FAINT = 0.02  # of a frame's mean texture
 _CLEAR = 0.25  # of a cell's texture. Past it cells weigh the same, so that the largest area wins
 _LEAST_LIKENESS = 0.2
+_SPARSE = 0.3  # how much better a few stars or beads must agree than a textured area
 _CHANCE = 4.0  # over the root of the number of cells: a likeness that unrelated frames never reach
 
 
@@ -40,13 +41,14 @@ class Fit(NamedTuple):
             second, on_cells, first.shape[::-1], flags=flags, borderValue=math.nan
         )
         own, found = _slopes(first), _slopes(moved)
-        if not (is_shared := np.isfinite(found)).any():
+        is_shared = np.isfinite(found).all(0)
+        least = max(_LEAST_LIKENESS, _CHANCE / math.sqrt(is_shared.sum() + _CHANCE**2))
+        if least >= 1:
             return 0.0
-        own, found = _capped(own[is_shared]), _capped(found[is_shared])
-        likeness = np.vdot(own, found).real / (np.linalg.norm(own) * np.linalg.norm(found) + 1e-9)
-        return float(
-            likeness * (likeness > max(_LEAST_LIKENESS, _CHANCE / math.sqrt(own.size + 30)))
-        )
+        own, found = own[:, is_shared], found[:, is_shared]
+        by_area, by_contrast = _correlation(_capped(own), _capped(found)), _correlation(own, found)
+        likeness = max(by_area, by_contrast - _SPARSE)
+        return likeness if likeness > least else 0.0
 
 
 def fit(job: Job, first: tf.Tensor, second: tf.Tensor, flow: tf.Tensor, **options: Any) -> Fit:
@@ -98,11 +100,16 @@ def _fitted(flow: tf.Tensor, weights: tf.Tensor, **options: Any) -> tf.Tensor:
 
 
 def _slopes(thumbnail: np.ndarray) -> np.ndarray:
-    """As complex numbers."""
-    return thumbnail[1:, 1:] * (1 + 1j) - thumbnail[1:, :-1] - 1j * thumbnail[:-1, 1:]
+    return thumbnail[1:, 1:] - np.array([thumbnail[1:, :-1], thumbnail[:-1, 1:]])
 
 
 def _capped(slopes: np.ndarray) -> np.ndarray:
-    """So that black bars and captions count only for their area."""
-    lengths = np.abs(slopes)
+    """So that a caption counts only for its area."""
+    lengths = np.hypot(*slopes)
     return slopes / np.hypot(lengths, lengths.mean() + 1e-6)
+
+
+def _correlation(own: np.ndarray, found: np.ndarray) -> float:
+    """The worse of the two directions, since black bars agree in one."""
+    lengths = np.linalg.norm(own, axis=1) * np.linalg.norm(found, axis=1)
+    return float(((own * found).sum(1) / (lengths + 1e-12)).min())
