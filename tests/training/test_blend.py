@@ -19,4 +19,4 @@ def test_the_shipped_blend_has_learned_its_lessons_and_every_weight_can(monkeypa
     with tf.GradientTape() as tape:
         before = tf.reduce_mean(loss(truth, untrained(inputs)))
     assert all(np.any(each) for each in tape.gradient(before, untrained.trainable_weights))
-    assert np.mean(loss(truth, trained_blend("/CPU:0")(inputs))) < 0.95 * before
+    assert np.mean(loss(truth, trained_blend("/CPU:0", False)(inputs))) < 0.95 * before

@@ -78,13 +78,17 @@ class Network:
             )
         return fields if scaled == size else [_restored(f, tf.constant(size)) for f in fields]
 
+    def halves(self, device: Device) -> bool:
+        """Whether half precision is wanted there. TF32 is as coarse."""
+        is_coarse = tf.config.experimental.tensor_float_32_execution_enabled()
+        return self.half and is_coarse and (device.capability or (0, 0)) >= _HALF_CAPABILITY
+
     def attempt(
         self, device: Device, compute: Callable[["Runner"], tuple[Outcome, np.ndarray]]
     ) -> Outcome:
         """`compute` also says whether its flow is finite. Where half precision fails, it ends."""
         kept = _kept_by(self.model)
-        halves = self.half and (device.capability or (0, 0)) >= _HALF_CAPABILITY
-        halves &= tf.config.experimental.tensor_float_32_execution_enabled()  # which is as coarse
+        halves = self.halves(device)
         if halves and kept and kept.may_halve:
             try:
                 outcome, is_finite = compute(Runner(self.model, self.options, kept, True))

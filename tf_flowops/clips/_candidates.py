@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_flowops.functional import backward_warp, softsplat
 
-PICTURES, CLUES = 9, 48
+CLUES = 48
 
 _MATCH_SHARPNESS, _SPEED_SHARPNESS, _FASTEST = 20.0, 0.7, 60.0  # the last in px
 _LEAST_COVER = 1e-3
@@ -35,8 +35,10 @@ class Candidates(NamedTuple):
 
     ways: list[tf.Tensor]  # eight flows from the new frame, to the first and the second in turn
     pictures: list[tf.Tensor]
-    priors: tf.Tensor  # [N, H, W, PICTURES], the weights that coverage and the time suggest
-    clues: tf.Tensor  # [N, H, W, CLUES], each from -1 to 1
+    priors: list[
+        tf.Tensor
+    ]  # [N, H, W, 1] for each picture: the weight that coverage and the time suggest
+    clues: list[tf.Tensor]  # likewise [N, H, W, 1], from -1 to 1
 
 
 def candidates(pair: Pair, time: tf.Tensor) -> Candidates:
@@ -68,9 +70,9 @@ def candidates(pair: Pair, time: tf.Tensor) -> Candidates:
             flow, matched, still = tf.split(
                 backward_warp(known[side], ways[start + side]), [2, 1, 1], -1
             )
-            clues += [_nearness(_size(flow - motion), _DISAGREEMENT), matched, still]
+            clues += [_nearness(speed(flow - motion), _DISAGREEMENT), matched, still]
         clues.append(_nearness(difference(*pictures[start : start + 2]), _DIFFERENCE))
-        clues.append(_nearness(_size(motion - drift if start % 4 else motion), _SPEED))
+        clues.append(_nearness(speed(motion - drift if start % 4 else motion), _SPEED))
 
     priors = [
         nearness * (tf.minimum(cover, 1.0) + _LEAST_COVER)
@@ -81,8 +83,8 @@ def candidates(pair: Pair, time: tf.Tensor) -> Candidates:
     usual = (priors[0] * greys[0] + priors[5] * greys[5]) / (priors[0] + priors[5])
     clues += [tf.nn.softsign((grey - usual) / _DIFFERENCE) for grey in greys]
     ones = tf.ones_like(usual)
-    clues += [2 * usual - 1, (2 * time - 1) * ones, _nearness(_size(drift), _SPEED) * ones, ones]
-    return Candidates(ways, pictures, _joined([*priors, ones]), _joined(clues))
+    clues += [2 * usual - 1, (2 * time - 1) * ones, _nearness(speed(drift), _SPEED) * ones, ones]
+    return Candidates(ways, pictures, [*priors, ones], clues)
 
 
 def read(
@@ -107,7 +109,7 @@ def _ways(
         tf.concat([-onward, pair.forward - onward], -1),
         tf.concat([pair.backward - back, -back], -1),
     )
-    speeds = _size(pair.forward - drift), _size(pair.backward + drift)
+    speeds = speed(pair.forward - drift), speed(pair.backward + drift)
     ways, covers = [], []
     for side, move in enumerate((onward, back)):
         covers.append(softsplat(tf.ones_like(errors[side]), move, mode="sum"))
@@ -137,14 +139,10 @@ def _nearness(distance: tf.Tensor, half: float) -> tf.Tensor:
 
 
 def _mean(images: tf.Tensor) -> tf.Tensor:
-    """Over the channels, twice as fast on a CPU as `reduce_mean`."""
+    """Over the channels, which is faster than `reduce_mean` for so few."""
     return tf.add_n(tf.split(images, images.shape[-1], -1)) / images.shape[-1]
 
 
-def _size(flow: tf.Tensor) -> tf.Tensor:
+def speed(flow: tf.Tensor) -> tf.Tensor:
+    """[N, H, W, 1]."""
     return tf.sqrt(2 * _mean(tf.square(flow)))
-
-
-def _joined(planes: list[tf.Tensor]) -> tf.Tensor:
-    """A CPU would concatenate them value by value."""
-    return tf.transpose(tf.stack([tf.squeeze(plane, -1) for plane in planes], 1), [0, 2, 3, 1])

@@ -11,9 +11,9 @@ import tensorflow as tf
 from tf_flowops import geometry, interpolation
 from tf_flowops._core.fields import size_of
 from tf_flowops._core.neighbours import with_neighbours
-from tf_flowops._engine import Step, Stream, as_type, program, to_arrays, with_channels
+from tf_flowops._engine import Network, Step, Stream, as_type, program, to_arrays, with_channels
 from tf_flowops.clips import _candidates, _paths
-from tf_flowops.clips._blend import Blend, blended, decided, lag, trained_blend
+from tf_flowops.clips._blend import Blend, trained_blend
 from tf_flowops.clips._candidates import Pair, extremes, of_each
 from tf_flowops.clips._fades import faded
 from tf_flowops.clips._opacity import unweighted, weighted
@@ -21,6 +21,7 @@ from tf_flowops.clips._opacity import unweighted, weighted
 _FETCHERS = 3
 _MADE_AHEAD = 4  # further frames of a pair are made when they are asked for, to bound the memory
 _STILL = 0.01001  # of the contrast: frames that differ no more anywhere show a codec's noise
+_CUT_SIDE = 480  # pixels, the most at which cuts are sought
 _MOST_JUDGED = 2048 * 1200  # pixels, of which each takes about a kilobyte
 
 
@@ -60,16 +61,18 @@ class _Judged(NamedTuple):
         return not self.is_cut and self.change > _STILL
 
 
-def in_between(stream: Stream, find_cuts: bool, scale: float) -> Iterator[InBetween]:
-    """For a stream with flows both ways, whose notes are `Wish`es. `scale` is the model's."""
+def in_between(stream: Stream, network: Network, find_cuts: bool) -> Iterator[InBetween]:
+    """For a stream with flows both ways, whose notes are `Wish`es."""
 
     def judge(step: Step) -> _Judged:
+        size = size_of(step.first)
+        cell = min(math.ceil(max(size) / _CUT_SIDE), *size)
         pair = step.first, step.second, step.flows.forward, step.flows.backward
-        (is_cut,), (change,) = to_arrays(*_compare(step.job, *pair))
+        (is_cut,), (change,) = to_arrays(*_compare(step.job, *pair, cell=cell))
         return _Judged(step, bool(is_cut and find_cuts), float(change))
 
     def begin(three: tuple[_Judged | None, _Judged, _Judged | None]) -> tuple:
-        frames = _frames(*three, scale)
+        frames = _frames(*three, network)
         return list(itertools.islice(frames, _MADE_AHEAD)), frames, three[1].is_cut
 
     def fetch(begun: tuple) -> InBetween:
@@ -83,7 +86,7 @@ def in_between(stream: Stream, find_cuts: bool, scale: float) -> Iterator[InBetw
 
 
 def _frames(
-    before: _Judged | None, own: _Judged, after: _Judged | None, scale: float
+    before: _Judged | None, own: _Judged, after: _Judged | None, network: Network
 ) -> Iterator[tf.Tensor]:
     step, bends = own.step, None
     job, frames = step.job, (step.first, step.second)
@@ -94,9 +97,10 @@ def _frames(
             elif not own.moves:
                 frame = as_type(step.first + time * (step.second - step.first), step.dtype)
             else:
-                size = _judged_size(size_of(step.first), scale)
+                size = _judged_size(size_of(step.first), network.scale)
                 bends = bends or _bends(before, step, after, size)
-                blend, moment = trained_blend(job.device.name), tf.constant([[[[time]]]])
+                blend = trained_blend(job.device.name, network.halves(job.device))
+                moment = tf.constant([[[[time]]]])
                 frame = _frame_at(
                     job, *frames, *bends, moment, blend=blend, size=size, dtype=step.dtype
                 )
@@ -131,13 +135,16 @@ def _curved(*flows_and_gaps: tf.Tensor, size: tuple[int, ...] | None) -> list[tf
 
 @program
 def _compare(
-    first: tf.Tensor, second: tf.Tensor, forward: tf.Tensor, backward: tf.Tensor
+    first: tf.Tensor, second: tf.Tensor, forward: tf.Tensor, backward: tf.Tensor, *, cell: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Which pairs are cuts, and each one's largest change as a share of its contrast."""
     colours = [with_channels(frames, min(frames.shape[-1], 3)) for frames in (first, second)]
     darkest, brightest = extremes(*colours)
     change = of_each(tf.reduce_max, tf.abs(first - second)) / tf.maximum(brightest - darkest, 1e-6)
-    is_cut = interpolation.is_scene_cut(colours[0], colours[1], forward, backward)
+    first, second, forward, backward = (
+        tf.nn.avg_pool2d(each, cell, cell, "VALID") for each in (*colours, forward, backward)
+    )
+    is_cut = interpolation.is_scene_cut(first, second, forward / cell, backward / cell)
     return is_cut, change[:, 0, 0, 0]
 
 
@@ -155,13 +162,13 @@ def _frame_at(
     frames = [weighted(frame) if has_opacity else frame for frame in (first, second)]
     seen = [geometry.resize_image(frame, size) for frame in frames] if size else frames
     found = _candidates.candidates(Pair(*(frame[..., :3] for frame in seen), *motion), time)
-    ways, pictures, shares = found.ways, found.pictures, decided(blend.shares(found, time))
+    ways, pictures, shares = found.ways, found.pictures, blend.shares(found, time).decided()
     if size:
         ways = [geometry.resize_flow(way, size_of(first)) for way in ways]
-        shares = geometry.resize_image(shares, size_of(first))
+        shares = tf.nest.map_structure(lambda x: geometry.resize_image(x, size_of(first)), shares)
     if size or has_opacity:
         pictures = _candidates.read(frames[0], frames[1], ways, time)
-    frame = faded(blended(pictures, shares), lag(shares, time), *seen, *motion[:2])
+    frame = faded(shares.blended(pictures), shares.lag(time), *seen, *motion[:2])
     frame = unweighted(frame) if has_opacity else frame
     darkest, brightest = extremes(first, second)  # past which bicubic reading overshoots
     return as_type(tf.minimum(tf.maximum(frame, darkest), brightest), dtype)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tf_flowops import geometry
+from tf_flowops.clips._candidates import speed
 from tf_flowops.functional import backward_warp
 
 _TRUSTED = 3.0  # px by which two round trips may miss, for half the weight
@@ -37,7 +38,7 @@ def _vote(
 ) -> tf.Tensor:
     """A frame's acceleration times its weight, and then that weight."""
     trips = geometry.compose(inward, inward_back), geometry.compose(outward, outward_back)
-    miss = sum(tf.norm(trip, axis=-1, keepdims=True) for trip in trips)
+    miss = speed(trips[0]) + speed(trips[1])
     # A short gap would magnify the flow's errors, and a long one says little about now.
     evenness = tf.minimum(gap, tf.math.divide_no_nan(1.0, gap))
     weight = evenness / (1 + tf.square(miss / _TRUSTED))

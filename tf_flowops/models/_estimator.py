@@ -138,7 +138,7 @@ class Estimator:
         """
         timed = ((frame, clips.checked_wish(*wish)) for frame, *wish in frames)
         stream = self._stream(timed, total or _pairs_in(frames), backward=True)
-        return clips.in_between(stream, cuts, self.scale)
+        return clips.in_between(stream, self._streamed(False), cuts)
 
     def track(self, frames: Iterable[TensorLike], *, total: int | None = None) -> Iterator[Track]:
         """As `stream`, but yields for each later frame where the first frame's pixels are in it."""
