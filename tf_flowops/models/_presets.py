@@ -38,7 +38,7 @@ _QUICK = CascadeDesign(
 
 PRESETS = {
     "default": Preset("the most accurate", partial(Cascade, design=_DEFAULT), "default.keras"),
-    "quick": Preset("for CPUs and live video", partial(Cascade, design=_QUICK)),
+    "quick": Preset("for CPUs and live video", partial(Cascade, design=_QUICK), "quick.keras"),
     "cascade": Preset("Cascade, as its constructor makes it", Cascade),
     "raft-small-convex": Preset("with learned upsampling", partial(RAFT, "small", convex=True)),
     "raft-small": Preset("RAFT's small version", partial(RAFT, "small")),
