@@ -103,7 +103,7 @@ def test_every_compiler_and_device_draws_the_same_scenes(device, worlds):
         worlds._atlas, np.arange(24), [0, 1.0], size=(16, 16), motion=1, effects=1
     )
     summary = np.mean(frames), np.std(frames), np.mean(np.tanh(flow)), np.std(np.tanh(flow))
-    np.testing.assert_allclose(summary, [0.46771, 0.23374, 0.08079, 0.44721], atol=3e-4)
+    np.testing.assert_allclose(summary, [0.46868, 0.22283, 0.06294, 0.49957], atol=3e-4)
 
 
 def test_mistakes_are_explained(worlds):

@@ -13,7 +13,7 @@ FLOWOPS_INLINE uint32_t Scramble(uint32_t bits) {
 
 // Strictly between 0 and 1.
 FLOWOPS_INLINE float HashedShare(uint32_t bits) {
-  return (static_cast<int>(Scramble(bits) >> 9) + 0.5f) * 0x1p-23f;
+  return OneAndFraction(Scramble(bits) >> 9) - (1 - 0x1p-24f);
 }
 
 // Compilers evaluate operands and arguments in different orders. So an expression may draw from

@@ -7,7 +7,7 @@ namespace flowops::worlds {
 
 constexpr int kGroups = 40;
 
-enum class Thing { kSlab, kHeap, kFigure, kTree, kCar, kPole, kTwigs };
+enum class Thing { kSlab, kHeap, kFigure, kTree, kCar, kPole, kTwigs, kCrate };
 
 struct Group {
   Thing thing = Thing::kHeap;
@@ -49,7 +49,7 @@ FLOWOPS_CALLED void PlaceGround(Dice& dice, const World& world, Group& group) {
 FLOWOPS_CALLED void PlaceWall(Dice& dice, const World& world, int wall, Group& group) {
   const bool room = world.kind == Kind::kRoom;
   // A plain wall may be just behind what stands before it, or far behind.
-  const float reach = Dice(world.seed, 2).Chance(0.3f) ? 2.5f : 1;
+  const float reach = world.studio ? Dice(world.seed, 2).LogUniform(1, 6) : 1;
   const float wide = reach * (room ? 12 : world.depth * dice.Uniform(0.6f, 4));
   const float away =
       0.5f + reach * world.depth * (wall == 1 ? dice.Uniform(1, 2.6f) : dice.Uniform(0.45f, 1.6f));
@@ -64,7 +64,7 @@ FLOWOPS_CALLED void PlaceWall(Dice& dice, const World& world, int wall, Group& g
   group.is_backdrop = true;
   group.present = wall < 4 || room;
   group.distance = 1.5f * reach * world.depth;
-  group.plain += 0.25f;
+  group.plain += world.studio ? 1 : 0.25f;
 }
 
 FLOWOPS_CALLED void SetMoving(Dice& dice, const World& world, Group& group) {
@@ -130,10 +130,11 @@ FLOWOPS_CALLED void PlaceInView(Dice& dice, const World& world, bool stands, Gro
   group.centre = ray * group.distance;
   const float lowest = world.height - (stands ? 0.9f : 0.6f) * group.size;
   group.centre.y = stands ? lowest : Min(group.centre.y, lowest);
-  const bool upright = stands || dice.Chance(world.kind == Kind::kThings ? 0.1f : 0.5f);
+  const bool upright =
+      stands || world.studio || dice.Chance(world.kind == Kind::kThings ? 0.1f : 0.5f);
   if (!upright) {
     group.facing = Rotation(dice.Step(kPi));
-  } else if (world.kind != Kind::kRoom || dice.Chance(0.5f)) {
+  } else if (!world.studio && (world.kind != Kind::kRoom || dice.Chance(0.5f))) {
     group.facing = Rotation({0, dice.Uniform(-kPi, kPi), 0});
   }
 }
@@ -160,14 +161,15 @@ FLOWOPS_CALLED void PlaceActor(Dice& dice, const World& world, int from_last, Gr
                 : pick > 0.85f                    ? Thing::kTwigs
                                                   : Thing::kHeap;
   if (world.kind != Kind::kThings) group.present &= dice.Chance(0.4f);
-  const bool leads = close ? from_last < 4 && dice.Chance(0.85f)
-                           : from_last < 2 && dice.Chance(outdoors ? 0.7f : 0.3f);
+  const bool leads = close || world.studio ? from_last < (close ? 4 : 3) && dice.Chance(0.8f)
+                                           : from_last < 2 && dice.Chance(outdoors ? 0.7f : 0.3f);
   if (leads) {
     group.present = moves = true;
     group.distance = world.depth * dice.LogUniform(0.4f, 1);
     const float share = close ? dice.LogUniform(0.9f, 2.5f) : dice.LogUniform(0.4f, 1.6f);
     group.size = group.distance * Min(0.6f, View(world) * share);
     if (close && dice.Chance(0.7f)) group.thing = Thing::kFigure;
+    if (!outdoors && dice.Chance(world.studio ? 0.55f : 0.25f)) group.thing = Thing::kCrate;
   }
   PlaceInView(dice, world, false, group);
   if (moves) SetMoving(dice, world, group);

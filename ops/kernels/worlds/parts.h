@@ -181,6 +181,14 @@ FLOWOPS_CALLED void BuildTree(Builder& b) {
   if (!b.world.stereo && b.shared.Chance(0.3f)) part.turn = b.own.Spread3() * 0.01f;
 }
 
+// One large box, or a board.
+FLOWOPS_CALLED void BuildCrate(Builder& b) {
+  const Vec3 sides{b.own.Uniform(0.3f, 0.9f), b.own.Uniform(0.3f, 0.9f),
+                   b.own.LogUniform(0.02f, 0.6f)};
+  b.part.half = sides * b.group.size;
+  if (b.index) b.part.form = Form::kNone;
+}
+
 // Long, thin branches or wires.
 FLOWOPS_CALLED void BuildTwigs(Builder& b) {
   const float pixel = b.group.distance / b.world.camera.focal;
@@ -258,6 +266,7 @@ FLOWOPS_CALLED Part ChoosePart(Dice shared, const World& world, const Group& gro
   if (group.thing == Thing::kFigure) BuildFigure(b);
   if (group.thing == Thing::kTree) BuildTree(b);
   if (group.thing == Thing::kTwigs) BuildTwigs(b);
+  if (group.thing == Thing::kCrate) BuildCrate(b);
   if (group.thing == Thing::kPole) BuildPole(b);
   if (group.thing == Thing::kCar) BuildCar(b);
   if (!group.present) b.part.form = Form::kNone;

@@ -47,9 +47,14 @@ FLOWOPS_INLINE int LowestBit(uint32_t bits) {
 struct Candidates {
   FLOWOPS_INLINE Candidates(const World& world, const Strips& strips, int axis, float a, float b)
       : first(strips.words[axis][StripOf(world, axis, a)]),
-        second(strips.words[axis + 1][StripOf(world, axis + 1, b)]) {}
+        second(strips.words[axis + 1][StripOf(world, axis + 1, b)]) {
+    for (int word = 0; word < kWords; ++word) used |= (Word(word) != 0) << word;
+  }
+
+  FLOWOPS_INLINE uint32_t Word(int word) const { return first[word] & second[word]; }
 
   const uint32_t *first, *second;
+  uint32_t used = 0;  // a bit for each word that has any
 };
 
 // Smooth, from 0 to 1, with features of about one unit.
@@ -82,7 +87,7 @@ FLOWOPS_CALLED bool IsWhole(const Solid& solid, Vec3 point) {
 
 // Narrows `inside` to where origin + t * direction is between -1 and 1.
 FLOWOPS_INLINE void KeepBetweenFaces(float origin, float direction, Span& inside) {
-  const float inverse = 1 / direction, middle = -origin * inverse, half = fabsf(inverse);
+  const float inverse = Inverse(direction), middle = -origin * inverse, half = fabsf(inverse);
   inside = {Max(middle - half, inside.low), Min(middle + half, inside.high)};
 }
 
@@ -93,11 +98,11 @@ FLOWOPS_INLINE float Meet(const Solid& solid, Vec3 origin, Vec3 direction, Span 
   if (solid.form != Form::kBox) {
     const Vec3 round{1, solid.form == Form::kBall ? 1.f : 0.f, 1};
     const Vec3 from = origin * round, along = direction * round;
-    const float inverse = 1 / (Dot(along, along) + 1e-20f), middle = -Dot(from, along) * inverse;
+    const float inverse = Inverse(Dot(along, along) + 1e-20f), middle = -Dot(from, along) * inverse;
     const Vec3 closest = from + along * middle;
     const float depth = 1 - Dot(closest, closest);
     if (depth < 0) return range.high;
-    const float half = sqrtf(depth * inverse);
+    const float half = Root(depth * inverse);
     inside = {middle - half, middle + half};
   }
   if (solid.form != Form::kBall) KeepBetweenFaces(origin.y, direction.y, inside);
@@ -131,8 +136,9 @@ struct Hit {
 FLOWOPS_INLINE Hit Cast(const Stage& stage, Candidates candidates, const Ray& ray, float nearest,
                         int ignored = -1) {
   Hit hit{-1, kFarthest};
-  for (int word = 0; word < kWords; ++word) {
-    for (uint32_t bits = candidates.first[word] & candidates.second[word]; bits; bits &= bits - 1) {
+  for (uint32_t words = candidates.used; words; words &= words - 1) {
+    const int word = LowestBit(words);
+    for (uint32_t bits = candidates.Word(word); bits; bits &= bits - 1) {
       const int index = 32 * word + LowestBit(bits);
       const Solid& solid = stage.solids[index];
       const Affine to_form = ToForm(solid, ray.moment);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <math.h>
+#include <string.h>
 
 #include "core/op.h"
 
@@ -25,12 +26,36 @@ FLOWOPS_INLINE float Clamp(float value, float low, float high) {
 
 FLOWOPS_INLINE int Floor(float value) {
   value = Clamp(value, -1e9f, 1e9f);
+#if defined(__CUDACC__) && defined(__CUDA_ARCH__)
+  return __float2int_rd(value);
+#else
   const int whole = static_cast<int>(value);
   return whole - (value < whole);
+#endif
 }
 
-// For a positive `base`. Several times as quick as powf.
-FLOWOPS_INLINE float Power(float base, float exponent) { return exp2f(exponent * log2f(base)); }
+// A GPU has single instructions for these, which are right to two units in the last place.
+#if defined(__CUDACC__) && defined(__CUDA_ARCH__)
+FLOWOPS_INLINE float Inverse(float value) { return __fdividef(1, value); }
+FLOWOPS_INLINE float InverseRoot(float value) { return rsqrtf(value); }
+FLOWOPS_INLINE float Log2(float value) { return __log2f(value); }
+#else
+FLOWOPS_INLINE float Inverse(float value) { return 1 / value; }
+FLOWOPS_INLINE float InverseRoot(float value) { return 1 / sqrtf(value); }
+FLOWOPS_INLINE float Log2(float value) { return log2f(value); }
+#endif
+
+FLOWOPS_INLINE float Root(float value) { return value * InverseRoot(value + 1e-30f); }
+// For a positive `base`.
+FLOWOPS_INLINE float Power(float base, float exponent) { return exp2f(exponent * Log2(base)); }
+
+// From 1 up to 2, by the 23 bits below the top nine. Converting an integer is slower on a GPU.
+FLOWOPS_INLINE float OneAndFraction(uint32_t bits) {
+  bits = (bits & 0x7fffff) | 0x3f800000;
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
 
 struct Vec3 {
   float x, y, z;
@@ -44,12 +69,12 @@ FLOWOPS_INLINE Vec3 operator*(Vec3 a, float by) { return a * Even(by); }
 FLOWOPS_INLINE Vec3 operator-(Vec3 a) { return a * -1; }
 FLOWOPS_INLINE void operator+=(Vec3& a, Vec3 b) { a = a + b; }
 FLOWOPS_INLINE Vec3 Abs(Vec3 a) { return {fabsf(a.x), fabsf(a.y), fabsf(a.z)}; }
-FLOWOPS_INLINE Vec3 Reciprocal(Vec3 a) { return {1 / a.x, 1 / a.y, 1 / a.z}; }
+FLOWOPS_INLINE Vec3 Reciprocal(Vec3 a) { return {Inverse(a.x), Inverse(a.y), Inverse(a.z)}; }
 FLOWOPS_INLINE Vec3 Blend(Vec3 a, Vec3 b, float share) { return a + (b - a) * share; }
 FLOWOPS_INLINE float Mean(Vec3 a) { return (a.x + a.y + a.z) * (1 / 3.f); }
 FLOWOPS_INLINE float Dot(Vec3 a, Vec3 b) { return a.x * b.x + a.y * b.y + a.z * b.z; }
 FLOWOPS_INLINE float Length(Vec3 a) { return sqrtf(Dot(a, a)); }
-FLOWOPS_INLINE Vec3 Unit(Vec3 a) { return a * (1 / sqrtf(Dot(a, a) + 1e-20f)); }
+FLOWOPS_INLINE Vec3 Unit(Vec3 a) { return a * InverseRoot(Dot(a, a) + 1e-20f); }
 FLOWOPS_INLINE Vec3 Cross(Vec3 a, Vec3 b) {
   return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
 }

@@ -63,6 +63,7 @@ struct World {
   Kind kind;
   bool stereo;   // nothing moves, and the camera steps sideways
   bool follows;  // the camera follows the nearest things
+  bool studio;   // a few large things stand well before a plain backdrop
   float depth;   // the usual distance
   float height;  // of the camera above the ground
   float yaw;     // of the street or the room
@@ -168,7 +169,7 @@ FLOWOPS_CALLED Style ChooseStyle(Dice& dice, const World& world) {
   style.level = dice.Uniform(close ? 0.15f : 0.3f, 0.6f);
   style.variety = dice.Uniform(0.2f, 1);
   style.saturation = dice.Uniform(0.1f, 1.2f);
-  style.crowd = dice.Uniform(0.15f, 1.1f);
+  style.crowd = dice.Uniform(0.15f, 1.1f) * (world.studio ? 0.25f : 1);
   style.plain = dice.Uniform(-0.05f, 0.6f) + (close ? 0.2f : 0);
   style.alike = dice.Uniform(-0.3f, 0.5f);
   style.spin = dice.Uniform(0, close ? 2.5f : 1);
@@ -214,12 +215,13 @@ FLOWOPS_CALLED World ChooseWorld(uint32_t seed, const Settings& settings) {
     set(Kind::kCloseUp, 4, dice.LogUniform(0.6f, 5), 0);
   }
   world.follows = world.IsOutdoors() && !world.stereo && dice.Chance(0.4f);
+  world.studio = (world.kind == Kind::kThings || world.kind == Kind::kRoom) && dice.Chance(0.3f);
   const float size = settings.Diagonal() / 640;
   AimCamera(dice, world, size);
   MoveCamera(dice, world, size);
   world.style = ChooseStyle(dice, world);
   world.light = ChooseLight(dice, world);
-  world.sky = ChooseLook(dice, world, 1, 0.6f);
+  world.sky = ChooseLook(dice, world, 1, world.studio ? 1 : 0.6f);
   world.sky.density[0] /= 2;
   if (dice.Chance(0.6f)) world.sky.base = Vec3{0.9f, 0.95f, 1} * dice.Uniform(0.6f, 1.1f);
   return world;

@@ -9,7 +9,7 @@ namespace {
 constexpr int kThreads = 128;
 
 template <class Pass>
-__global__ void __launch_bounds__(kThreads, 4) PassKernel(const worlds::Job job, int64_t items) {
+__global__ void __launch_bounds__(kThreads, 5) PassKernel(const worlds::Job job, int64_t items) {
   if (GlobalThread() < items) Pass::Run(job, GlobalThread());
 }
 
