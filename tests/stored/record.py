@@ -6,6 +6,7 @@ Never change an existing folder. Each stands for what users of that version have
 
 import inspect
 import json
+import lzma
 import tempfile
 from pathlib import Path
 
@@ -14,9 +15,10 @@ import numpy as np
 import tensorflow as tf
 
 import tf_flowops
+from tests.models.helpers import shifted_pairs
 from tests.support.harness import normal
 from tests.training import tiny
-from tf_flowops import layers
+from tf_flowops import cli, io, layers, models
 from tf_flowops.compat import addons, prroi, sampler, softsplat
 
 
@@ -91,9 +93,49 @@ def record_run(folder):
     (folder / ".lock").unlink(missing_ok=True)
 
 
+def estimate_clip(folder, scratch, output, *options):
+    """Runs the model of the version's run on four frames, which it writes in `scratch`."""
+    for number in range(4):
+        if not (frame := scratch / f"frames/{number}.png").exists():
+            io.write_image(frame, shifted_pairs(16, 24, seed=number)[0][0][0])
+    model = folder / "run/last.keras"
+    words = ["estimate", frame.parent, "-o", output, "-p", output, "--model", model, *options]
+    try:
+        cli.main(list(map(str, words)))
+    except SystemExit as end:
+        return end.code
+
+
+def record_clip(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        assert not estimate_clip(folder, Path(scratch), folder / "clip")
+
+
+def cascade_flow(model):
+    return np.dstack([*map(np.squeeze, model(list(shifted_pairs(21, 30)[0]), uncertainty=True))])
+
+
+def record_cascade(folder, model):
+    """Its weights repeat, so that the file packs well."""
+    rng, scales = np.random.default_rng(0), (max(np.std(w), 0.01) for w in model.weights)
+    pattern = rng.normal(size=251)
+    model.set_weights(
+        [
+            s * np.resize(np.roll(pattern, rng.integers(251)), w.shape)
+            for s, w in zip(scales, model.weights, strict=True)
+        ]
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        model.save(path := Path(scratch, "cascade.keras"))
+        (folder / "cascade.keras.xz").write_bytes(lzma.compress(path.read_bytes()))
+    np.save(folder / "cascade.npy", cascade_flow(model))
+
+
 def record(folder):
     folder.mkdir()
     record_run(folder / "run")
+    record_clip(folder)
+    record_cascade(folder, models.PRESETS["quick"].network())
     model = model_of_every_layer()
     np.savez_compressed(folder / "outputs.npz", *model(example_inputs()))
     model.save(folder / "layers.keras")

@@ -1,6 +1,7 @@
 """What users of each earlier version saved still opens, and what they wrote still runs."""
 
 import json
+import lzma
 import shutil
 from pathlib import Path
 
@@ -10,13 +11,20 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
-from tests.stored.record import example_inputs, model_of_every_layer, public_interface
+from tests.stored.record import (
+    cascade_flow,
+    estimate_clip,
+    example_inputs,
+    model_of_every_layer,
+    public_interface,
+)
 from tests.support.harness import assert_all_close
 from tests.training import tiny
 from tf_flowops import io, layers, models, training
 
 VERSIONS = sorted(path.parent for path in Path(__file__).parent.glob("*/interface.json"))
 each_version = pytest.mark.parametrize("folder", VERSIONS, ids=[path.name for path in VERSIONS])
+since_0_2 = pytest.mark.parametrize("folder", VERSIONS[1:], ids=lambda path: path.name)
 
 
 def test_the_recorded_model_holds_every_layer():
@@ -52,6 +60,34 @@ def test_a_run_resumes_with_its_network_weights_and_optimizer(folder, tmp_path):
     assert tiny.run(listed, run, validate=True, changes={"steps": 4})[1] == 4
     assert [row["step"] for row in tiny.read_curve(run)] == ["2", "4"]
     assert safetensors.numpy.load_file(run / "checkpoint.safetensors")["optimizer/0"] == 4
+
+
+@since_0_2
+def test_a_cascade_is_what_it_was(folder, tmp_path):
+    path = tmp_path / "cascade.keras"
+    path.write_bytes(lzma.decompress((folder / "cascade.keras.xz").read_bytes()))
+    np.testing.assert_allclose(
+        cascade_flow(models.load(path)), np.load(folder / "cascade.npy"), rtol=1e-3, atol=1e-3
+    )
+
+
+@since_0_2
+def test_a_clips_folder_resumes_and_refuses_another_job(folder, tmp_path):
+    clip, fresh = shutil.copytree(folder / "clip", tmp_path / "clip"), tmp_path / "fresh"
+    assert not estimate_clip(folder, tmp_path, fresh)
+    # The record names its source by where it lay, and when it was written.
+    record, own = (json.loads((each / ".tf-flowops.json").read_text()) for each in (clip, fresh))
+    record["job"]["source"] = own["job"]["source"]
+    (clip / ".tf-flowops.json").write_text(json.dumps(record))
+    kept, _, lost = sorted(clip.glob("*.flo"))
+    lost.unlink()
+    written = kept.stat().st_mtime_ns
+    assert estimate_clip(folder, tmp_path, clip, "--scale", 2)
+    assert not estimate_clip(folder, tmp_path, clip)
+    assert kept.stat().st_mtime_ns == written
+    np.testing.assert_allclose(
+        io.read_flow(lost)[0], io.read_flow(folder / "clip" / lost.name)[0], atol=1e-4
+    )
 
 
 def moments(checkpoint):
