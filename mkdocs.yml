@@ -51,6 +51,7 @@ nav:
       - tracking.md
       - stereo.md
       - volumes.md
+      - measuring.md
       - using_layers.md
       - train_a_model.md
       - own_network.md

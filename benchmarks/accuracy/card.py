@@ -5,19 +5,15 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import cv2
 import numpy as np
 
-from benchmarks import records
-from benchmarks.accuracy import real_pairs
+from benchmarks.accuracy import real_pairs, times
 from benchmarks.accuracy.real_pairs import Outcome, RealPair
-from benchmarks.method import medians_in_turns
 from benchmarks.table import Table, markdown
 from tf_flowops import models
 
 _EDGES = (0, 0.1, 0.3, 1, 3, 10, math.inf)  # of the expected errors' groups
 _WORST = 6
-_TIMED_SIZE = (436, 1024)
 
 Outcomes = Mapping[str, Sequence[Outcome]]
 
@@ -33,12 +29,11 @@ def tables(listing: Path) -> dict[str, str]:
         "RAFT-small": [real_pairs.outcome(pair, pair.raft_small) for pair in pairs],
         "DIS": [real_pairs.outcome(pair, pair.dis) for pair in pairs],
     }
-    timed = next(pair for pair in pairs if pair.valid.shape == _TIMED_SIZE)
     return {
         "scores": markdown(_scores(ours | peers)),
         "worst pairs": markdown(_worst(ours | peers, pairs)),
         "uncertainty": markdown(_uncertainty(ours)),
-        "CPU times": f"{markdown(_times(timed))}\n\nThe machine is {records.machine(False)}.",
+        "times": times.table(),
     }
 
 
@@ -79,22 +74,3 @@ def _uncertainty(outcomes: Outcomes) -> Table:
             means = (f"{each[inside].mean():.2f}" for each in (expected, real) if inside.any())
             line[f"{name}: expected / real"] = " / ".join(means)
     return table
-
-
-def _times(pair: RealPair) -> Table:
-    frames = pair.in_bytes()
-    greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
-    dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    ways = {"as a graph": False, "compiled": True}
-    jobs = {
-        f"`{name}`, {way}": (models.Estimator(name, xla=xla), frames)
-        for name in models.TRAINED
-        for way, xla in ways.items()
-    } | {"DIS": (dis.calc, [*greys, None])}
-    for call, inputs in jobs.values():
-        call(*inputs)
-    times = dict(zip(jobs, medians_in_turns(list(jobs.values()), 3), strict=True))
-    return [
-        {"model": name, "ms": f"{ms:.0f}", "over DIS": f"{ms / times['DIS']:.1f}×"}
-        for name, ms in times.items()
-    ]

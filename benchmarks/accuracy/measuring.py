@@ -39,7 +39,7 @@ def _pairs(listing: Path) -> Iterator[tuple[str, Specimen]]:
     yield "the speckle above", specimens.stretched_plate()
     for pair in real_pairs.read(listing):
         if pair.source == real_pairs.PARTICLES and "mirrored" not in pair.name:
-            first, second = (frame[..., 0] for frame in pair.in_bytes())
+            first, second = ((255 * x[..., 0] + 0.5).astype(np.uint8) for x in pair.frames)
             yield pair.name, Specimen(first, second, pair.flow)
 
 

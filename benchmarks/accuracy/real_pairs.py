@@ -23,9 +23,6 @@ class RealPair(NamedTuple):
     raft_small: float  # its mean error, as is that of DIS
     dis: float
 
-    def in_bytes(self) -> list[np.ndarray]:
-        return [(255 * frame + 0.5).astype(np.uint8) for frame in self.frames]
-
 
 class Outcome(NamedTuple):
     source: str
