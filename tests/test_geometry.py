@@ -166,6 +166,15 @@ def test_the_fit_ignores_an_occluder_and_unknown_pixels(kind, size):
     assert np.linalg.norm(fitted - true, axis=-1).mean() < 0.01
 
 
+def test_a_wider_cutoff_compromises_between_two_motions():
+    flow = normal(30, 40, 2, scale=0.1)
+    flow[:10, :, 0] += 1
+    narrow, wide = (geometry.fit_transform(flow, kind="translation", cutoff=c) for c in (3, 30))
+    assert abs(narrow[0, 2]) < 0.02 and 0.25 < wide[0, 2] < 1 / 3
+    with pytest.raises(ValueError, match="cutoff must be a number above 1"):
+        geometry.fit_transform(flow, cutoff=0)
+
+
 def test_the_fit_follows_the_weights_at_any_size_under_xla(device):
     matrix, size = motion("homography", 2), (130, 140)
     flow = np.stack([geometry.transform_flow(matrix, size)] * 3)

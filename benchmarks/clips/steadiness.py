@@ -66,7 +66,7 @@ def _run(command: list[str], folder: Path) -> str:
     return done.stdout
 
 
-def main(sources: list[Path], model: str = "default", ffmpeg: str = "ffmpeg") -> None:
+def main(sources: list[Path], model: str = "quick", ffmpeg: str = "ffmpeg") -> None:
     """Each source is a video or a folder of frames. vid.stab gets our zoom, and two smoothings."""
     for source in sources:
         with tempfile.TemporaryDirectory() as name:

@@ -39,7 +39,8 @@ class Step(NamedTuple):
     second: tf.Tensor
     dtype: tf.DType  # in which `second` was given
     flows: Flows
-    from_start: Flows | None  # between the clip's first frame and `second`
+    start: tf.Tensor  # the clip's first frame, with its own channels
+    from_start: Flows | None  # between that and `second`
     job: Job  # for a `program`
 
 
@@ -177,6 +178,7 @@ class Stream(Iterable[Step]):
                     second,
                     tf.as_dtype(frame.pixels.dtype),
                     Flows(*between),
+                    self._ends[0],
                     Flows(*from_start) if from_start else None,
                     job,
                 )

@@ -28,7 +28,7 @@ Clip = Callable[[], Iterator[Shot]]
 
 # The pixels at which the camera is followed. A fit to thousands of vectors needs few.
 _TO_SMOOTH, _TO_LOCK = 2**18, 2**21
-_LEAST_VISIBLE = 0.1  # of the first frame, for a dense flow to be believed
+_LEAST_VISIBLE = 0.25  # of the first frame, for a dense flow to be believed
 _STILL = models.Pose(np.eye(3), np.eye(3), fitted=True, cut=False)
 _COLUMNS = "frame,shot,fitted,m00,m01,m02,m10,m11,m12,m20,m21,m22\n"
 

@@ -12,9 +12,8 @@ from tf_flowops._engine import Job, current_device
 from tf_flowops.cli._user_code import import_modules
 
 _SHIPPED = ", ".join(f"'{name}' ({preset.description})" for name, preset in models.TRAINED.items())
-Model = Annotated[
-    str, typer.Option("--model", "-m", help=f"{_SHIPPED}, a .keras file or a RAFT checkpoint.")
-]
+MODELS = f"{_SHIPPED}, a .keras file or a RAFT checkpoint."
+Model = Annotated[str, typer.Option("--model", "-m", help=MODELS)]
 Import = Annotated[
     list[str] | None,
     typer.Option(

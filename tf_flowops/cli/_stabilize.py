@@ -55,7 +55,12 @@ def stabilize(
     channel: _options.Channel = None,
     plane: _options.Plane = None,
     overwrite: _options.Overwrite = False,
-    model: _options.Model = "default",
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model", "-m", show_default="quick, but 'default' with --lock", help=_options.MODELS
+        ),
+    ] = None,
     modules: _options.Import = None,
     iterations: _options.Iterations = None,
     scale: Annotated[
@@ -79,6 +84,7 @@ def stabilize(
     check_targets([output, transforms], footage.files)
     options = Steadying(motion, lock, smooth or _SMOOTH, max_zoom or _MAX_ZOOM, scale is None)
     job = StabilizeJob(ClipOutput(footage, output, quality, overwrite), options)
+    model = model or ("default" if lock else "quick")
     estimator = _options.estimator(
         model, iterations, 1.0 if scale is None else scale, xla, footage.pairs
     )

@@ -11,13 +11,13 @@ import tensorflow as tf
 from tf_flowops._core.fields import size_of
 from tf_flowops._core.registry import register
 from tf_flowops.clips._candidates import CLUES, Candidates, Pair, candidates
+from tf_flowops.clips._sums import softened
 
 WEIGHTS = Path(__file__).with_name("blend.keras")
 _WIDTHS = (16, 24, 32, 48, 48, 48)  # from the frames' size down to 1/32
 # Untrained, it takes each frame along its own best matches, and softens nothing.
 _START = (0, -2.5, -2.5, -2.5, -2.5, 0, -2.5, -2.5, -3, -3)
 _SUREST, _TRACE = 35.0, 0.03
-_RIM = ((0, 0), (1, 1), (1, 1), (0, 0))
 
 
 class Shares(NamedTuple):
@@ -33,10 +33,7 @@ class Shares(NamedTuple):
 
     def blended(self, pictures: list[tf.Tensor]) -> tf.Tensor:
         frame = tf.add_n([weight * x for weight, x in zip(self.weights, pictures, strict=True)])
-        soft = tf.stop_gradient(frame)
-        for _ in range(2):
-            soft = tf.nn.avg_pool2d(tf.pad(soft, _RIM, "SYMMETRIC"), 3, 1, "VALID")
-        return frame + self.softness * (soft - frame)
+        return frame + self.softness * (softened(tf.stop_gradient(frame)) - frame)
 
     def lag(self, time: tf.Tensor) -> tf.Tensor:
         """By how much the mean time of each pixel's pictures lies before `time`."""

@@ -44,15 +44,14 @@ def poses(
         found = fit(step.job, earlier, step.second, flow, kind=kind, cutoff=_WIDE_CUTOFF)
         return found.matrix if found.likeness() else None
 
-    def fitted(both: tuple[tf.Tensor, Step]) -> _Fitted:
-        start, step = both
+    def fitted(step: Step) -> _Fitted:
         direct = step.from_start and fit(
-            step.job, start, step.second, step.from_start.forward, kind=kind
+            step.job, step.start, step.second, step.from_start.forward, kind=kind
         )
         return _Fitted(step, believed(step, step.first, step.flows.forward), direct)
 
     matrix, lost, anchor = np.eye(3), 0, None  # the frames since the last one that was fitted
-    for _, own, after in with_neighbours(stream.stage(fitted, _with_start(stream), _FITTERS)):
+    for _, own, after in with_neighbours(stream.stage(fitted, stream, _FITTERS)):
         step, onward, direct = own
         if not lost:
             anchor = step.first
@@ -71,10 +70,3 @@ def poses(
         matrix = np.eye(3) if is_cut else onward @ matrix
         lost = 0 if is_fitted or is_new else lost + 1
         yield Pose(matrix / matrix[2, 2], onward / onward[2, 2], is_fitted or is_cut, is_cut)
-
-
-def _with_start(stream: Stream) -> Iterator[tuple[tf.Tensor, Step]]:
-    start = None
-    for step in stream:
-        start = step.first if start is None else start
-        yield start, step

@@ -4,11 +4,11 @@ Each frame's motion is splatted twice: so that what matches well is in front, an
 fast is. Both frames are read along each of the four results. A ninth picture does not move.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
 
+from tf_flowops.clips._sums import channel_mean, extremes, of_each, speed
 from tf_flowops.functional import backward_warp, softsplat
 
 CLUES = 48
@@ -48,7 +48,7 @@ def candidates(pair: Pair, time: tf.Tensor) -> Candidates:
     contrast = tf.maximum(brightest - darkest, 1e-6)
 
     def difference(one: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
-        return _mean(tf.abs(one - other)) / contrast
+        return channel_mean(tf.abs(one - other)) / contrast
 
     errors = [
         difference(frame, backward_warp(other, flow, border="clamp"))
@@ -79,7 +79,7 @@ def candidates(pair: Pair, time: tf.Tensor) -> Candidates:
         for cover in covers
         for nearness in (1 - time, time) * 2
     ]
-    greys = [(_mean(picture) - darkest) / contrast for picture in pictures]
+    greys = [(channel_mean(picture) - darkest) / contrast for picture in pictures]
     usual = (priors[0] * greys[0] + priors[5] * greys[5]) / (priors[0] + priors[5])
     clues += [tf.nn.softsign((grey - usual) / _DIFFERENCE) for grey in greys]
     ones = tf.ones_like(usual)
@@ -121,28 +121,5 @@ def _ways(
     return ways, covers
 
 
-def extremes(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The least and the greatest value of each pair, as [N, 1, 1, 1]."""
-    darker, brighter = tf.minimum(first, second), tf.maximum(first, second)
-    return of_each(tf.reduce_min, darker), of_each(tf.reduce_max, brighter)
-
-
-def of_each(
-    reduce: Callable[..., tf.Tensor], images: tf.Tensor, channels: bool = True
-) -> tf.Tensor:
-    """Column by column first, or a GPU would give each whole frame to one block of threads."""
-    return reduce(reduce(images, 1, keepdims=True), [2, 3] if channels else 2, keepdims=True)
-
-
 def _nearness(distance: tf.Tensor, half: float) -> tf.Tensor:
     return half / (half + distance)
-
-
-def _mean(images: tf.Tensor) -> tf.Tensor:
-    """Over the channels, which is faster than `reduce_mean` for so few."""
-    return tf.add_n(tf.split(images, images.shape[-1], -1)) / images.shape[-1]
-
-
-def speed(flow: tf.Tensor) -> tf.Tensor:
-    """[N, H, W, 1]."""
-    return tf.sqrt(2 * _mean(tf.square(flow)))

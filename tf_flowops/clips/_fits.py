@@ -13,6 +13,7 @@ import tensorflow as tf
 from tf_flowops import geometry
 from tf_flowops._core.fields import size_of
 from tf_flowops._engine import Job, graph, program, to_arrays
+from tf_flowops.clips._sums import channel_mean, rimmed
 from tf_flowops.functional import backward_warp
 
 _CELLS, _SMALLEST_CELL = 8192, 4
@@ -67,7 +68,7 @@ def fit(job: Job, first: tf.Tensor, second: tf.Tensor, flow: tf.Tensor, **option
 @program
 def _summed(first: tf.Tensor, second: tf.Tensor, flow: tf.Tensor, *, cell: int) -> tf.Tensor:
     """Each cell's flow, its grey in both frames, and products of their slopes along the flow."""
-    first, second = (tf.reduce_mean(frame[..., :3], -1, keepdims=True) for frame in (first, second))
+    first, second = (channel_mean(frame[..., :3]) for frame in (first, second))
     (x, y), (u, v) = map(_gradient, (first, backward_warp(second, flow, border="clamp")))
     is_inside = tf.cast(geometry.in_frame(flow), tf.float32)[..., None]
     shared = (is_inside * each for each in (x * u, y * v, (x * v + y * u) / 2))
@@ -76,7 +77,7 @@ def _summed(first: tf.Tensor, second: tf.Tensor, flow: tf.Tensor, *, cell: int) 
 
 
 def _gradient(grey: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    padded = tf.pad(grey, [(0, 0), (1, 1), (1, 1), (0, 0)], "SYMMETRIC")
+    padded = rimmed(grey)
     across, down = padded[:, :, 2:] - padded[:, :, :-2], padded[:, 2:] - padded[:, :-2]
     return (
         across[:, :-2] + across[:, 1:-1] + across[:, 2:],

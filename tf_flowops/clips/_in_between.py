@@ -14,9 +14,10 @@ from tf_flowops._core.neighbours import with_neighbours
 from tf_flowops._engine import Network, Step, Stream, as_type, program, to_arrays, with_channels
 from tf_flowops.clips import _candidates, _paths
 from tf_flowops.clips._blend import Blend, trained_blend
-from tf_flowops.clips._candidates import Pair, extremes, of_each
+from tf_flowops.clips._candidates import Pair
 from tf_flowops.clips._fades import faded
 from tf_flowops.clips._opacity import unweighted, weighted
+from tf_flowops.clips._sums import extremes, of_each
 
 _FETCHERS = 3
 _MADE_AHEAD = 4  # further frames of a pair are made when they are asked for, to bound the memory

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from tf_flowops import geometry
-from tf_flowops.clips._candidates import speed
+from tf_flowops.clips._sums import speed
 from tf_flowops.functional import backward_warp
 
 _TRUSTED = 3.0  # px by which two round trips may miss, for half the weight

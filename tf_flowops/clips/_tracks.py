@@ -7,12 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import geometry
-from tf_flowops._engine import Flows, Job, Step, Stream, program, to_arrays
+from tf_flowops._engine import Flows, Step, Stream, program, to_arrays
+from tf_flowops.clips._sums import channel_mean, extremes, softened, speed
 from tf_flowops.functional import backward_warp
 
 _FETCHERS = 3
 _LONGEST_MISS = 2.0  # px, of the round trip of a pixel that stays in sight
 _USUAL_ERROR = 0.3  # px, of a model that tells none
+_SURE, _LARGEST_CHANGE = 1.0, 0.08  # px, and of the contrast
 _HIDDEN = 1e4  # more than any cost that matters
 
 
@@ -34,9 +36,11 @@ def tracks(stream: Stream) -> Iterator[Track]:
     def follow(step: Step) -> list[tf.Tensor]:
         nonlocal state
         assert step.from_start is not None
-        direct = _leg(step.job, step.from_start, is_direct=True)
+        direct = _leg(step, step.start, step.from_start, is_direct=True)
         if state is not None:
-            direct = _cheaper(step.job, direct, state, _leg(step.job, step.flows, is_direct=False))
+            direct = _cheaper(
+                step.job, direct, state, _leg(step, step.first, step.flows, is_direct=False)
+            )
         return _parted(step.job, state := direct)
 
     def fetch(parts: list[tf.Tensor]) -> Track:
@@ -45,22 +49,33 @@ def tracks(stream: Stream) -> Iterator[Track]:
     return stream.stage(fetch, stream.stage(follow, stream, room=1), _FETCHERS, _FETCHERS)
 
 
-def _leg(job: Job, flows: Flows, is_direct: bool) -> tf.Tensor:
-    uncertainty = [] if flows.uncertainty is None else [flows.uncertainty]
-    return _priced(job, flows.forward, flows.backward, *uncertainty, is_direct=is_direct)
+def _leg(step: Step, earlier: tf.Tensor, flows: Flows, is_direct: bool) -> tf.Tensor:
+    given = earlier, step.second, flows.forward, flows.backward, flows.uncertainty
+    return _priced(step.job, *(each for each in given if each is not None), is_direct=is_direct)
 
 
 @program
 def _priced(
-    forward: tf.Tensor, backward: tf.Tensor, *uncertainty: tf.Tensor, is_direct: bool
+    first: tf.Tensor,
+    second: tf.Tensor,
+    forward: tf.Tensor,
+    backward: tf.Tensor,
+    uncertainty: tf.Tensor | None = None,
+    *,
+    is_direct: bool,
 ) -> tf.Tensor:
     """[N, H, W, 4]: the flow, its cost, and 1 where it leads out of sight."""
-    miss = tf.reduce_sum(tf.square(geometry.compose(forward, backward)), -1)
-    is_hidden = miss > _LONGEST_MISS**2
+    error = _USUAL_ERROR if uncertainty is None else uncertainty[..., None]
+    miss = speed(geometry.compose(forward, backward))
+    # A model may guess its way behind an occluder in both directions, but it is then unsure.
+    first, second = first[..., :3], second[..., :3]
+    darkest, brightest = extremes(first, second)
+    change = channel_mean(tf.abs(softened(first - backward_warp(second, forward, border="clamp"))))
+    is_guess = (change > _LARGEST_CHANGE * (brightest - darkest)) & (error > _SURE)
+    is_hidden = is_guess | (miss > _LONGEST_MISS)
     if is_direct:  # Its guess at a hidden point beats a chain, which rides off on what hides it.
         miss = tf.where(is_hidden, 0.0, miss)
-    cost = miss + (uncertainty[0] if uncertainty else _USUAL_ERROR)
-    return tf.concat([forward, tf.stack([cost, tf.cast(is_hidden, tf.float32)], -1)], -1)
+    return tf.concat([forward, error + tf.square(miss), tf.cast(is_hidden, tf.float32)], -1)
 
 
 @program
