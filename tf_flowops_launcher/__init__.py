@@ -19,6 +19,7 @@ from typing import Any
 HELP = Path(__file__).with_name("help")
 # TensorFlow and Keras import these wherever they are installed, which takes up to a second.
 _OPTIONAL = ("jax", "matplotlib", "pandas", "scipy", "sklearn")
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3  # of glibc's malloc
 
 
 def main() -> None:
@@ -32,6 +33,7 @@ def main() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     if _onednn_crawls():
         os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+    _keep_freed_memory()
     # Importing makes many objects that all stay, so looking for garbage only costs time.
     gc.disable()
     threading.Thread(target=_start_the_gpu_driver, daemon=True).start()
@@ -54,6 +56,13 @@ def _onednn_crawls() -> bool:
     limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or ""
     features = Path("/proc/cpuinfo").read_text() if os.uname().machine == "x86_64" else "avx512vl"
     return bool(re.match("SSE|AVX$|AVX2", limit.upper())) or "avx512vl" not in features
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise each frame gets new pages from the system, which takes as long as filling them."""
+    sizes = {_M_TRIM_THRESHOLD: 512 << 20, _M_TOP_PAD: 64 << 20, _M_MMAP_THRESHOLD: 32 << 20}
+    for setting, size in sizes.items():
+        ctypes.CDLL(None).mallopt(setting, size)
 
 
 def _start_the_gpu_driver() -> None:

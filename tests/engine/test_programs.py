@@ -27,7 +27,7 @@ def gpu(monkeypatch):
 @pytest.fixture
 def ran(monkeypatch):
     """How the model ran each time. Compilations wait until `ran.compiler` is set."""
-    ways = type("Ways", (list,), {"compiler": threading.Event()})()
+    ways = type("Ways", (list,), {"compiler": threading.Event(), "unseen": []})()
     execute = tf_internals.execute
 
     def noted(name, count, inputs, *attributes):
@@ -35,7 +35,8 @@ def ran(monkeypatch):
             assert ways.compiler.wait(60)
         results = execute(name, count, inputs, *attributes)
         if results and results[0].dtype == tf.bool and inputs[-1].dtype == tf.resource:
-            ways.append("xla" if name == "XlaLaunch" else "graph")
+            way = "xla" if name == "XlaLaunch" else "graph"
+            (ways.unseen if "XLA" in threading.current_thread().name else ways).append(way)
         return results
 
     monkeypatch.setattr(tf_internals, "execute", noted)
@@ -52,6 +53,7 @@ def test_calls_go_on_while_xla_compiles_and_nothing_is_traced_again(gpu, ran):
     _engine.compilations_done()
     flows.append(estimator(*CLIP[:2]))
     assert ran == ["graph"] * 40 + ["xla"] and model.traces.qsize() == 1
+    assert ran.unseen == ["xla"] * 2  # the slow first runs
     np.testing.assert_allclose(flows, [eagerly(model, *CLIP[:2])] * 41, atol=1e-5)
 
 
@@ -111,6 +113,20 @@ def test_no_compiled_program_runs_while_another_compiles(gpu, ran):
     assert ran == ["xla", "graph", "graph"]
 
 
+def test_a_program_on_disk_needs_no_graph_unless_a_model_is_compiling(gpu, ran, monkeypatch):
+    def first_flow(model):
+        return next(models.Estimator(model, half=False).stream(CLIP[:2], total=1000)).forward
+
+    ran.compiler.set()
+    monkeypatch.setattr(programs, "is_on_disk", lambda name: True)
+    model = Tiny()
+    np.testing.assert_allclose(first_flow(model), eagerly(model, *CLIP[:2]), atol=1e-5)
+    assert set(ran) == {"xla"}
+    with programs._compiling(is_slow=True):
+        first_flow(Tiny())
+    assert ran[-1] == "graph"
+
+
 def test_what_xla_refuses_stays_a_graph_unless_xla_was_asked_for(gpu, ran):
     ran.compiler.set()
     model = Tiny(counts_frames=True)
@@ -118,7 +134,7 @@ def test_what_xla_refuses_stays_a_graph_unless_xla_was_asked_for(gpu, ran):
     for _ in range(2):
         list(estimator.stream(CLIP[:2], total=1000))
         _engine.compilations_done()
-    assert ran == ["graph"] * 2
+    assert set(ran) == {"graph"}
     with pytest.raises(tf.errors.InvalidArgumentError, match="PyFunc"):
         models.estimate(model, *CLIP[:2], xla=True, half=False)
 

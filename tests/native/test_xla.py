@@ -17,7 +17,7 @@ import os, pathlib, sys
 from unittest import mock
 import tensorflow as tf
 import tf_flowops
-from tf_flowops._native.xla import quick_compilation
+from tf_flowops._native.xla import is_on_disk, quick_compilation
 
 tf.zeros(1)  # TensorFlow has now read its flags
 
@@ -41,6 +41,7 @@ with (
         compile("during")
     compile("after")
     assert os.environ["XLA_FLAGS"] == given
+    assert is_on_disk("during") == (sys.argv[2] == "tuned") and not is_on_disk("another")
 """
 
 

@@ -30,7 +30,7 @@ def trace(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:
     del main.signature.input_arg[len(specs) :]
     main.signature.input_arg.extend(arguments[place] for place in order)
     main.ClearField("arg_attr")
-    _name_by_content(library)
+    _name_by_content(library, specs)
     return Function(library, [captured[place] for place in order], traced)
 
 
@@ -52,26 +52,26 @@ class Function:
             name = definition.signature.name
             weakref.finalize(self, tf_internals.remove_function, name).atexit = False
         signature = library.function[0].signature
-        self._name, self._results = signature.name, [each.type for each in signature.output_arg]
+        self.name, self._results = signature.name, [each.type for each in signature.output_arg]
         self._arguments = [each.type for each in signature.input_arg]
         tensors = [dtype for dtype in self._arguments if dtype != tf.resource]
         variables = len(self._arguments) - len(tensors)
-        self._for_xla: list[Any] = ["function", self._name, "Nresources", variables]
+        self._for_xla: list[Any] = ["function", self.name, "Nresources", variables]
         self._for_xla += ["Tconstants", [], "Targs", tensors]
         config = tf_internals.call_config()
         self._configs = {True: config.SerializeToString()}
         config.graph_options.rewrite_options.disable_meta_optimizer = True
         self._configs[False] = config.SerializeToString()
-        convolves = any("Conv" in node.op for each in library.function for node in each.node_def)
-        self._shuns_onednn = convolves and _onednn_crawls()
+        self.nodes = [node for each in library.function for node in each.node_def]
+        self._shuns_onednn = _onednn_crawls() and any("Conv" in node.op for node in self.nodes)
 
     def run(self, tensors: Sequence[tf.Tensor], optimised: bool = False) -> Any:
         if self._shuns_onednn and "CPU" in tf.identity(0.0).device:
             # TensorFlow gives no op of a branch to oneDNN.
-            branch = ("branches", [self._name], "Tin", self._arguments, "Tout", self._results)
+            branch = ("branches", [self.name], "Tin", self._arguments, "Tout", self._results)
             return self._execute("Case", [tf.constant(0), *tensors], *branch)
         config = self._configs[optimised]
-        return self._execute(self._name, tensors, "executor_type", "", "config_proto", config)
+        return self._execute(self.name, tensors, "executor_type", "", "config_proto", config)
 
     def compile(self, tensors: Sequence[tf.Tensor]) -> None:
         inputs = [*tensors, *self.captured]
@@ -115,6 +115,8 @@ def from_bytes(stored: bytes, variables: Sequence[tf.Variable]) -> Function | No
 class TfFunction:
     """The same through the public API alone."""
 
+    name, nodes = "unnamed", ()
+
     def __init__(self, traced: Any) -> None:
         self._traced, self.captured = traced, traced.captured_inputs
         self._compiled = tf.function(lambda *tensors: traced(*tensors), jit_compile=True)
@@ -131,7 +133,7 @@ class TfFunction:
         return None
 
 
-def _name_by_content(library: Any) -> None:
+def _name_by_content(library: Any, specs: Sequence[tf.TensorSpec]) -> None:
     """TensorFlow numbers its traces, and XLA's cache finds a program only under the same name."""
     places = {each.signature.name: place for place, each in enumerate(library.function)}
     calls = [(each.signature, "name") for each in library.function]
@@ -142,7 +144,7 @@ def _name_by_content(library: Any) -> None:
             named = (each for attr in node.attr.values() for each in (attr.func, *attr.list.func))
             calls += [(each, "name") for each in named if each.name in places]
     numbered = [(owner, field, places[getattr(owner, field)]) for owner, field in calls]
-    digest = hashlib.sha256(repr(arithmetic()).encode())
+    digest = hashlib.sha256(repr((arithmetic(), specs)).encode())
     for owner, field, place in numbered:
         setattr(owner, field, str(place))
     digest.update(library.SerializeToString(deterministic=True))

@@ -3,9 +3,11 @@
 import contextlib
 import dataclasses
 import functools
+import re
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -15,7 +17,7 @@ from tf_flowops._engine import store
 from tf_flowops._engine.devices import Device, of_any_size
 from tf_flowops._engine.functions import arithmetic, trace
 from tf_flowops._native.tf_internals import is_deterministic
-from tf_flowops._native.xla import quick_compilation, quick_first_run
+from tf_flowops._native.xla import is_on_disk, quick_compilation, quick_first_run
 
 _LONG_ON_A_GPU, _LONG_ON_A_CPU = 256, 64  # pairs
 _A_FEW = 16  # pairs. A job of unknown length counts as long once it has had these.
@@ -43,9 +45,11 @@ class Job(NamedTuple):
 @dataclasses.dataclass
 class _Size:
     function: Any  # None if the work cannot be traced
-    optimised: bool  # as a graph, which takes as long as tracing it and gains up to a tenth
+    optimised: bool  # as a graph, which takes as long as tracing it and gains little on a GPU
     done: int = 0  # pairs
     compiled: Future[None] | None = None
+    is_loaded: bool = False  # from XLA's cache, which is quicker than starting the graph
+    has_run: bool = False  # as a graph
     has_failed: bool = False  # under XLA
 
 
@@ -76,8 +80,11 @@ class Program:
             if size.function is None:
                 return self._work(*tensors)
             if is_own and not size.compiled and job.compiles(size.done):
-                size.compiled = _compiler.submit(_compile, size.function, tensors, job.device.name)
-            is_first, size.done = not size.done, size.done + max(len(tensors[0]), 1)
+                size.is_loaded = not size.has_run and is_on_disk(size.function.name)
+                is_slow = bool(self._variables) and not size.is_loaded
+                size.compiled = _compiler.submit(_compile, size, job, tensors, is_slow)
+                _compilations.add(size.compiled)
+            size.done += max(len(tensors[0]), 1)
         if size.compiled and job.xla is not False and (job.xla or not size.has_failed):
             try:
                 if (results := _run_compiled(size, job, tensors)) is not None:
@@ -86,10 +93,11 @@ class Program:
                 if job.xla:
                     raise
                 size.has_failed = True  # a fault of the work's own recurs in the graph
-        if not is_first:
-            return size.function.run(tensors, size.optimised)
-        with _compiling(), quick_first_run():
-            return size.function.run(tensors, size.optimised)
+        if not size.has_run:
+            with self._lock, _compiling(), quick_first_run(size.function.nodes, job.device.name):
+                size.has_run = True
+                return size.function.run(tensors, size.optimised)
+        return size.function.run(tensors, size.optimised)
 
     def _size(self, job: Job, tensors: Sequence[tf.Tensor]) -> tuple[_Size, bool]:
         """What runs on tensors of this size, and whether it serves no other."""
@@ -99,9 +107,8 @@ class Program:
         if not (is_spare or (setting, own) in self._sizes):
             specs = tuple(map(of_any_size, tensors))
         if (setting, specs) not in self._sizes:
-            self._sizes[setting, specs] = _Size(
-                self._function(specs, setting), not 0 < job.left < _A_FEW
-            )
+            optimised = not (job.device.capability or 0 < job.left < _A_FEW)
+            self._sizes[setting, specs] = _Size(self._function(specs, setting), optimised)
         return self._sizes[setting, specs], specs == own
 
     def _function(self, specs: Any, setting: Hashable) -> Any:
@@ -132,44 +139,53 @@ def program(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-_compiler = ThreadPoolExecutor(1, "XLA")
+_compiler = ThreadPoolExecutor(4, "XLA")
+_compilations: weakref.WeakSet[Future[None]] = weakref.WeakSet()
 _turn = threading.Condition()
-_under_way = 0
+_under_way: list[bool] = []  # whether each is slow, as a model's is
 
 
 @contextlib.contextmanager
-def _compiling() -> Iterator[None]:
+def _compiling(is_slow: bool = False) -> Iterator[None]:
     """That can break the recording of a CUDA graph, so meanwhile no compiled program runs."""
-    global _under_way
     with _turn:
-        _under_way += 1
+        _under_way.append(is_slow)
+        _turn.notify_all()
     try:
         yield
     finally:
         with _turn:
-            _under_way -= 1
+            _under_way.remove(is_slow)
             _turn.notify_all()
 
 
-def _compile(function: Any, tensors: Sequence[tf.Tensor], device: str) -> None:
+def _compile(size: _Size, job: Job, tensors: Sequence[tf.Tensor], is_slow: bool) -> None:
+    function, device = size.function, job.device.name
     if any(each.dtype == tf.resource and each.device != device for each in function.captured):
         raise ValueError(f"XLA needs the model's weights on {device}")
-    with _compiling(), tf.device(device), quick_compilation():
-        function.compile(tensors)
+    with tf.device(device):
+        with _compiling(is_slow), quick_compilation():
+            function.compile(tensors)
+        # The first runs record CUDA graphs, which would hold a caller up for half a second.
+        has_effects = any(re.search("Assign|ResourceScatter", node.op) for node in function.nodes)
+        for _ in range(2) if job.device.capability and size.has_run and not has_effects else ():
+            with _turn:
+                _turn.wait_for(lambda: not _under_way)
+                function.run_compiled(tensors)
 
 
 def _run_compiled(size: _Size, job: Job, tensors: Sequence[tf.Tensor]) -> Any:
     """None while the graph must do."""
     # Under op determinism, the clock must not decide which pair is the first to get XLA.
-    waits = job.xla or is_deterministic()
-    if not (size.compiled and (waits or size.compiled.done())):
+    must, may = job.xla or is_deterministic(), size.is_loaded and not size.has_run
+    if not (size.compiled and (must or may or size.compiled.done())):
         return None
     size.compiled.result()
     with _turn:
-        is_free = _turn.wait_for(lambda: not _under_way, None if waits else 0)
-        return size.function.run_compiled(tensors) if is_free else None
+        _turn.wait_for(lambda: not (_under_way and (must or (may and not any(_under_way)))))
+        return None if _under_way else size.function.run_compiled(tensors)
 
 
 def compilations_done() -> None:
     """Waits for those that have been asked for."""
-    _compiler.submit(int).result()
+    wait(list(_compilations))

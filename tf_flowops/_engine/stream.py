@@ -12,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_flowops._contract import Adapter
+from tf_flowops._contract import Adapter, offers
 from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.background import Ahead, ahead
 from tf_flowops._core.fields import size_of
@@ -84,7 +84,7 @@ class Stream(Iterable[Step]):
 
     def __iter__(self) -> Iterator[Step]:
         sent = self.stage(self._send, self._batches(), room=2)
-        for steps in self.stage(self._compute, sent, room=1):
+        for steps in self.stage(self._compute, sent, room=2):
             yield from steps
 
     def stage(
@@ -187,19 +187,28 @@ class Stream(Iterable[Step]):
         return steps
 
     def _match(self, job: Job, frames: tf.Tensor, run: Runner) -> tuple[Any, np.ndarray]:
+        ways = {"backward": self._backward, "from_start": self._from_start}
+        match, sets = functools.partial(run, _match, job, **ways), 1 + self._from_start
+
+        def encode(frame: tf.Tensor) -> list[tf.Tensor]:
+            # On a GPU, a second program takes longer to start than a spare batch takes to run.
+            blank = bool(job.device.capability) and job.compiles() and offers(run.model).two_steps
+            found = run(_encode, job._replace(xla=False), frame, blank=blank)
+            if blank:
+                return match(tf.concat([frame] * len(frames), 0), *found * sets)[-len(found) :]
+            return found
+
         maker, known = self._features
         if maker != run:
-            ends = map(self._network.seen, self._ends[1 - self._from_start :])
-            known = [f for end in ends for f in run(_encode, job._replace(xla=False), end)]
-        ways = {"backward": self._backward, "from_start": self._from_start}
-        count = len(known) // (1 + self._from_start)
-        finite, *results = run(_match, job, frames, *known, **ways)
+            known = [f for end in self._ends[-sets:] for f in encode(self._network.seen(end))]
+        finite, *results = match(frames, *known)
+        count = len(known) // sets
         fields, latest = results[:-count], results[-count:]
         return (fields, (run, known[:-count] + latest)), to_arrays(finite)[0]
 
 
-def _encode(model: Adapter, frames: tf.Tensor) -> list[tf.Tensor]:
-    return model.encode(frames)
+def _encode(model: Adapter, frames: tf.Tensor, blank: bool) -> list[tf.Tensor]:
+    return [tf.zeros_like(each) if blank else each for each in model.encode(frames)]
 
 
 def _match(

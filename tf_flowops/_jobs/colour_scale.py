@@ -6,8 +6,10 @@ import warnings
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import tensorflow as tf
 
 from tf_flowops import interpolation, io, models
+from tf_flowops._core.background import ahead
 from tf_flowops._jobs.footage import Footage
 from tf_flowops.io.internal import to_floats
 
@@ -26,8 +28,8 @@ def colour_scale(footage: Footage, stream: Callable[..., Iterable[models.PairFlo
     # The job itself reports what is wrong with a frame, when it gets there.
     with contextlib.suppress(io.FileFormatError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for pair in footage.samples(_SAMPLES):
-            first, second = (frame.read() for frame in pair)
+        pairs = ahead(lambda pair: [frame.read() for frame in pair], footage.samples(_SAMPLES))
+        for first, second in pairs:
             if first.shape[:2] == second.shape[:2]:
                 scale = max(scale, _LEAST_SHARE_OF_DIAGONAL * math.hypot(*first.shape[:2]))
                 (result,) = stream([first, second])
@@ -37,6 +39,7 @@ def colour_scale(footage: Footage, stream: Callable[..., Iterable[models.PairFlo
         if speed > scale:
             flows = [result.forward for result in stream([first, second, first])]
             arrays = to_floats(first), to_floats(second), *flows
-            if not interpolation.is_scene_cut(*(np.asarray(a)[None] for a in arrays))[0]:
-                scale = speed
+            with tf.device("/CPU:0"):  # a GPU would take longer to load the kernels
+                if not interpolation.is_scene_cut(*(np.asarray(a)[None] for a in arrays))[0]:
+                    scale = speed
     return float(f"{scale:.3g}")  # as printed, so that --max-magnitude can repeat it

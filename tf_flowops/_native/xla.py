@@ -10,14 +10,18 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tf_flowops import _native
 from tf_flowops._native import tf_internals
 
 _CACHE_BYTES = 2 << 30
+_HEADER_BYTES = 512
 _NUMBERS_PER_TRACE = 1 << 19
 _CACHE_FLAG = "tf_xla_persistent_cache_directory"
 _QUICK = {
@@ -43,6 +47,7 @@ _UNDONE = {
 
 _flags_lock = threading.RLock()
 _tuned = False
+_programs: Path | None = None  # the folder in which XLA keeps them
 _first_runs_lock = threading.Lock()
 _first_runs: list[dict[str, str]] = []  # the variables that each one under way has set
 
@@ -55,20 +60,29 @@ def tune_xla() -> None:
     its cache only once, so the cache is used only if nothing has been compiled before the call.
     Without a GPU it does nothing.
     """
-    global _tuned
+    global _tuned, _programs
     with _flags_lock:
         if _tuned or not tf.config.get_visible_devices("GPU"):
             return
         _tuned = True
         _add_flags("XLA_FLAGS", _known_flags())
         tf_internals.reread_xla_flags()
-        if folder := _cache_folder():
-            flags = {_CACHE_FLAG: str(folder), "tf_xla_persistent_cache_device_types": "GPU"}
+        if _programs := _cache_folder():
+            flags = {_CACHE_FLAG: str(_programs), "tf_xla_persistent_cache_device_types": "GPU"}
             _add_flags("TF_XLA_FLAGS", flags)
             tf_internals.reread_cache_flags()
         for name, value in _kernel_cache().items():
             os.environ.setdefault(name, value)
         tf_internals.when_devices_open(_start_cudnn)
+
+
+def is_on_disk(name: str) -> bool:
+    """Whether XLA has kept its program for the function of that name."""
+    for path in _programs.glob("*.pb") if _programs else ():
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            if name.encode() in file.read(_HEADER_BYTES):
+                return True
+    return False
 
 
 def _start_cudnn() -> None:
@@ -85,10 +99,10 @@ def _start_cudnn() -> None:
 @contextlib.contextmanager
 def quick_compilation() -> Iterator[None]:
     """Gives what is compiled inside the flags of `tune_xla`, and then undoes them."""
+    if _tuned or not tf.config.get_visible_devices("GPU"):
+        yield
+        return
     with _flags_lock:
-        if _tuned or not tf.config.get_visible_devices("GPU"):
-            yield
-            return
         flags = _known_flags()
         _show_xla(flags)
         try:
@@ -98,8 +112,11 @@ def quick_compilation() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def quick_first_run() -> Iterator[None]:
-    """For a graph on a GPU. Each setting saves seconds, and holds until the last such run ends."""
+def quick_first_run(nodes: Iterable[Any] = (), device: str = "") -> Iterator[None]:
+    """For a graph on a GPU. Each setting saves seconds, and holds until the last such run ends.
+
+    The graph would load its nodes' kernels one after another, so other threads load them meanwhile.
+    """
     if not tf.config.get_visible_devices("GPU"):
         yield
         return
@@ -111,12 +128,34 @@ def quick_first_run() -> Iterator[None]:
         _first_runs.append(own)
         os.environ.update(own)
     try:
-        yield
+        with ThreadPoolExecutor() as threads:
+            for kernel in _kernels(nodes):
+                threads.submit(_run_once, device, *kernel)
+            yield
     finally:
         with _first_runs_lock:
             _first_runs.remove(own)
             for name in () if _first_runs else own:
                 os.environ.pop(name, None)
+
+
+def _kernels(nodes: Iterable[Any]) -> set[tuple[str, int, int]]:
+    """The name, type and number of inputs of convolutions, and of TensorFlow's plainest ops."""
+    return {
+        (node.op, node.attr["T"].type, sum(name[0] != "^" for name in node.input))
+        for node in nodes
+        if node.op == "Conv2D" or (list(node.attr) == ["T"] and hasattr(tf.raw_ops, node.op))
+    }
+
+
+def _run_once(device: str, op: str, dtype: int, count: int) -> None:
+    """An op that refuses these inputs is left to the graph."""
+    with tf.device(device):
+        ones = tf.constant(np.ones([1, 1, 8, 8], tf.as_dtype(dtype).as_numpy_dtype))
+        if op == "Conv2D":  # by one pixel, which starts cuBLAS
+            tf.nn.conv2d(ones, ones, 1, "VALID")
+        else:
+            tf_internals.execute(op, 1, [ones] * count, "T", dtype)
 
 
 @functools.cache

@@ -43,6 +43,9 @@ for registered in app.registered_commands:  # Typer would cut each summary to on
 
 def run() -> NoReturn:
     """`main` as the whole of a process, which then ends without TensorFlow's slow farewells."""
+    if sys.argv[1:2] not in (["train"], ["demo"]):
+        # cuDNN then plans each convolution in one way, and not in every way that it knows.
+        os.environ.setdefault("TF_CUDNN_DETERMINISTIC", "1")
     tune_xla()
     status: Any = 0
     try:

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tf_flowops import geometry, viz
 from tf_flowops._engine import Step, Stream, as_type, graph, program, to_arrays
 
-_FETCHERS = 4
+_FETCHERS = 6
 
 
 class PairFlow(NamedTuple):

@@ -84,9 +84,11 @@ class ToYuv(threading.local):
 
     def __call__(self, pixels: np.ndarray) -> Any:
         pixels = to_8_bits(pixels)
-        layout = {1: "gray", 3: "rgb24", 4: "rgba"}[pixels.shape[-1]]
-        pixels = np.ascontiguousarray(pixels[..., 0] if layout == "gray" else pixels)
-        frame = pyav().VideoFrame.from_ndarray(pixels, layout)
+        height, width, channels = pixels.shape
+        frame = pyav().VideoFrame(width, height, {1: "gray", 3: "rgb24", 4: "rgba"}[channels])
+        # Unlike PyAV, NumPy lets other threads run while it copies.
+        strides = frame.planes[0].line_size, channels, 1
+        np.ndarray(pixels.shape, np.uint8, frame.planes[0], strides=strides)[...] = pixels
         frame.color_range = _FULL_RANGE
         (converted,) = self._chain.push(frame)
         return converted

@@ -12,6 +12,7 @@ from tf_flowops._core.keras_internals import MaskedModel, all_layers, compiled_l
 from tf_flowops._native.xla import suggest_tuning
 from tf_flowops.losses import FlowLoss
 from tf_flowops.models import _frozen_layers, _pruned_layers
+from tf_flowops.models._blocks import blank_weights
 from tf_flowops.models._twins import twins
 
 FRAMES_SHAPE = [(None, None, None, 3)] * 2
@@ -96,7 +97,8 @@ class FlowModel(MaskedModel):
         config = self.get_config() | changes
         if "trainable" in changes:
             del config["frozen_layers"]
-        copy = self.from_config(config)
+        with blank_weights():
+            copy = self.from_config(config)
         if not copy.built and (shapes := self.get_build_config()):
             copy.build_from_config(shapes)
         copy.set_weights(self.get_weights())

@@ -1,9 +1,26 @@
 """Parts of networks. All are built at once, since no weight depends on the frames' size."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import keras
 import tensorflow as tf
+
+from tf_flowops._core.keras_internals import replaced
+
+_is_blank = ContextVar("is_blank", default=False)
+
+
+@contextlib.contextmanager
+def blank_weights() -> Iterator[None]:
+    """For a network that is about to get others. Drawing them would take a third of the time."""
+    token = _is_blank.set(True)
+    try:
+        yield
+    finally:
+        _is_blank.reset(token)
 
 
 class Block(keras.layers.Layer):
@@ -29,7 +46,9 @@ class Chain(Block):
 
 def built(layer: keras.layers.Layer, channels: int) -> keras.layers.Layer:
     """`layer`, with its weights for images of that many channels."""
-    layer.build((None, None, None, channels))
+    blank = {"kernel_initializer": keras.initializers.Zeros()} if _is_blank.get() else {}
+    with replaced(layer, **blank):
+        layer.build((None, None, None, channels))
     return layer
 
 

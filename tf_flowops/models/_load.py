@@ -9,6 +9,7 @@ import keras
 
 from tf_flowops._core.files import PathLike, as_path, extension
 from tf_flowops.io import FileFormatError
+from tf_flowops.models._blocks import blank_weights
 from tf_flowops.models._presets import TRAINED
 from tf_flowops.models.raft import read_pytorch, read_safetensors
 
@@ -20,7 +21,8 @@ origins: weakref.WeakKeyDictionary[keras.Model, str] = weakref.WeakKeyDictionary
 
 def _read_keras(path: Path) -> keras.Model:
     try:
-        return keras.saving.load_model(path, compile=False)
+        with blank_weights():
+            return keras.saving.load_model(path, compile=False)
     except (ValueError, TypeError, KeyError, OSError, zipfile.BadZipFile) as error:
         if unknown := re.search(_UNKNOWN_NAME, str(error)):
             raise ValueError(
