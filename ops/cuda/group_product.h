@@ -16,7 +16,6 @@ using Quad = Pack<float, 4>;
 using Words = Pack<uint32_t, 4>;
 
 constexpr int kHalfTerms = kStepTerms / 2;
-constexpr int kStages = 4;
 
 // Each float is the sum of a high and a low bfloat16, which keeps 17 bits at any magnitude. Three
 // products replace one.
@@ -128,10 +127,19 @@ void ArrangeGradient(const GpuCall& call, const T* gradient, int outputs, int fi
                 filters, width, columns, words);
 }
 
-template <class Factors, int kWidth>
+// How far ahead the operands are fetched. Columns have kStageCount stages, at the L1 cache's
+// expense, and rows are loaded kHalvesAhead. Without kOverlapping, which takes registers too, a
+// group waits for each of its products, and other groups must fill the gap.
+template <int kStageCount, int kHalvesAhead, bool kOverlapping>
+struct Pace {
+  static constexpr int kStages = kStageCount, kAhead = kHalvesAhead;
+  static constexpr bool kOverlaps = kOverlapping;
+};
+
+template <class Factors, int kWidth, class OwnPace>
 struct Stages {
-  alignas(16) uint32_t columns[kStages][StepWords(kWidth, Factors::kSlices)];
-  Arrival arrivals[kStages];
+  alignas(16) uint32_t columns[OwnPace::kStages][StepWords(kWidth, Factors::kSlices)];
+  Arrival arrivals[OwnPace::kStages];
 };
 
 // Lane 4g + t has columns 16j + 4t to 16j + 4t + 3 of its two rows.
@@ -146,19 +154,19 @@ struct LaneSums {
 };
 
 // `next_columns()` gives each step's columns in turn. `load(half)` starts loading each half step's
-// rows, `kAhead` halves before `words_of(half, what it returned, row)` is asked for them. The first
-// two run past the last step. Without `kOverlaps`, which takes registers, a group waits for each of
-// its products, and other groups must fill the gap. The whole block must call it.
-template <
-    class Factors, int kWidth, int kAhead = 2,
-    bool kOverlaps = kWidth<kWidePanel, class NextColumns, class LoadRows, class WordsOf> __device__
-        __forceinline__ LaneSums<kWidth>
-            GroupProduct(int steps, NextColumns next_columns, LoadRows load, WordsOf words_of) {
+// rows, and `words_of(half, what it returned, row)` is asked for them later. The first two run past
+// the last step. The whole block must call it.
+template <class Factors, int kWidth, class OwnPace, class NextColumns, class LoadRows,
+          class WordsOf>
+__device__ __forceinline__ LaneSums<kWidth> GroupProduct(int steps, NextColumns next_columns,
+                                                         LoadRows load, WordsOf words_of) {
+  constexpr int kStages = OwnPace::kStages, kAhead = OwnPace::kAhead;
+  constexpr bool kOverlaps = OwnPace::kOverlaps;
   using Part = typename Factors::Part;
   constexpr int kSliceWords = 8 * kWidth;
   // Tensor cores truncate their sums, which split floats can bear only for a short run.
   constexpr unsigned kRunSteps = kIsSplit<Factors> ? 16 : 1 << 30;
-  auto& stages = *DynamicShared<Stages<Factors, kWidth>>();
+  auto& stages = *DynamicShared<Stages<Factors, kWidth, OwnPace>>();
   const auto request_columns = [&](unsigned step) {
     const uint32_t* from = next_columns();
     if (threadIdx.x > 0 || step >= steps) return;

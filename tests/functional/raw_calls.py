@@ -136,12 +136,14 @@ def volume_keys(dice, _):
     return correlation_lookup(dice, _)[0], {}
 
 
-def volume_lookup(dice, _):
-    shapes, options = correlation_lookup(dice, _)
+def volume_lookup(dice, modes):
+    shapes, options = correlation_lookup(dice, modes)
     batch, height, width, _ = shapes["coords"]
-    volume = [batch, height * width, -(-[*shapes["second"], 0, 0][2] // 8) * 8]
-    if bands := infer("VolumeKeys", shapes, {"banded": True}):
-        volume = dice.choice([volume, [*bands[0][:2], 4 * width, bands[0][2]]])
+    if modes["order"] == "packed":
+        volume = [batch, *(-(-[*shapes[x], 0, 0][2] // 8) * 8 for x in ("first", "second"))]
+    else:
+        *leading, columns, _ = (infer("VolumeKeys", shapes, modes) or [[1, 1]])[0]
+        volume = [*leading, (4 if modes["order"] == "bands" else height) * width, columns]
     return shapes | {"volume": volume}, options
 
 

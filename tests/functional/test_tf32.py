@@ -34,6 +34,8 @@ CASES = {
     "deformed, odd": (Deformed(), deformed((1, 5, 7, 12), (2, 2), 7), ""),
     "deformed, narrow": (Deformed(), deformed((1, 5, 7, 36), (3, 3), 8), ""),
     "deformed": (Deformed(), deformed((1, 5, 7, 12), (2, 2), 68, 2), ""),
+    "in place": (Deformed(), deformed((2, 4, 5, 64), (3, 3), 68, padding="same", spread=3), ""),
+    "in place, wide": (Deformed(), deformed((1, 5, 7, 32), (2, 1), 132, tensors=3), ""),
     "deformed, wide": (Deformed(), deformed((1, 5, 7, 12), (2, 2), 132), ""),
 }
 del Deformed, Lookup, Sparse

@@ -120,7 +120,10 @@ def compare_two_devices():
 
 
 def run_in_a_new_process(code, *arguments):
-    subprocess.run([sys.executable, "-c", code, *arguments], check=True, cwd=ROOT)
+    exact = (
+        "import tensorflow as tf; tf.config.experimental.enable_tensor_float_32_execution(False)\n"
+    )
+    subprocess.run([sys.executable, "-c", exact + code, *arguments], check=True, cwd=ROOT)
 
 
 @pytest.mark.parametrize("size", [(436, 1024), (375, 1242)], ids=["Sintel", "KITTI"])

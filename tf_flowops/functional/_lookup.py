@@ -13,7 +13,7 @@ from tf_flowops._native import raw_ops
 from tf_flowops._native.tf_internals import recomputation_depth
 from tf_flowops.functional._float64 import checked_twin
 from tf_flowops.functional._lookup_merging import merged
-from tf_flowops.functional._lookup_volume import shared_volume
+from tf_flowops.functional._lookup_volume import read_through_volume
 from tf_flowops.functional._second_order import Positions, SecondOrder
 from tf_flowops.reference import raw_ops as twins
 
@@ -96,8 +96,8 @@ def look_up(pyramid: Sequence[tf.Tensor], coords: TensorLike, radius: Spatial) -
         return checked_twin(
             twins.flow_ops_correlation_lookup, _pack_and_read, *pyramid, coords, radius
         )
-    if (volume := shared_volume(first, second, layout, radius)) is not None:
-        return raw_ops.flow_ops_volume_lookup(*pyramid, coords, volume, radius=radius)
+    if (costs := read_through_volume(first, second, layout, coords, radius)) is not None:
+        return costs
     return raw_ops.flow_ops_correlation_lookup(*pyramid, coords, radius=radius)
 
 

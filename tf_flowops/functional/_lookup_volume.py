@@ -8,17 +8,18 @@ from tf_flowops._native.tf_internals import is_saving
 from tf_flowops.functional._placement import is_bound_for_gpu
 
 # These should keep the volume's cost below that of about four lookups without it.
-_FEWEST_PIXEL_BYTES, _FEWEST_PIXELS, _MOST_PIXELS_PER_CELL, _MOST_RADIUS = 512, 2048, 16, 16
+_FEWEST_CHANNELS, _FEWEST_PIXELS, _MOST_PIXELS_PER_CELL, _MOST_RADIUS = 128, 2048, 16, 16
 _MOST_BAND_COLUMNS, _MOST_BYTES = 4096, 2**29
-_BAND_ROWS, _BAND_KEY_ROWS = 4, 10  # as VolumeBands has them, in the kernels
+_FEWEST_CELLS_IN_BFLOAT16 = 256  # whose lookups are quicker
+_BAND_ROWS, _BAND_KEY_ROWS = 4, 10  # as VolumeOrder has them, in the kernels
 
 tf.no_gradient("FlowOpsVolumeKeys")  # the lookup's own gradient accounts for the volume
 
 
-def shared_volume(
-    first: tf.Tensor, second: tf.Tensor, layout: tf.Tensor, radius: Pair
+def read_through_volume(
+    first: tf.Tensor, second: tf.Tensor, layout: tf.Tensor, coords: tf.Tensor, radius: Pair
 ) -> tf.Tensor | None:
-    """The volume of a packed pyramid, or None where it would not pay."""
+    """The costs of a packed pyramid, or None where a volume would not pay."""
     graph = tf.compat.v1.get_default_graph()
     # A pyramid from outside this graph may be read in a loop, which must not build a volume.
     if not all(_is_packed_in(graph, tensor) for tensor in (first, second)):
@@ -28,16 +29,28 @@ def shared_volume(
     pays = _runs_on_tensor_cores(second) and _is_small(second, layout, radius, banded=banded)
     if not (pays or _native.is_forced("lookup/volume")):
         return None
-    for read in second.consumers():
-        is_alike = read.type == "FlowOpsVolumeLookup" and read.inputs[4].shape.rank == 3 + banded
-        if is_alike and read.inputs[0] is first:
-            return read.inputs[4]
-    keys = _native.raw_ops.flow_ops_volume_keys(tf.stop_gradient(second), layout, banded=banded)
+    order = "bands" if banded else "fours"
+    volumes = [
+        read.inputs[4]
+        for read in second.consumers()
+        if read.type == "FlowOpsVolumeLookup"
+        and read.inputs[0] is first
+        and read.get_attr("order").decode() == order
+    ]
+    volume = volumes[0] if volumes else _volume(first, second, layout, order)
+    return _native.raw_ops.flow_ops_volume_lookup(
+        first, second, layout, coords, volume, radius=radius, order=order
+    )
+
+
+def _volume(first: tf.Tensor, second: tf.Tensor, layout: tf.Tensor, order: str) -> tf.Tensor:
+    (height, width), banded = layout.shape[7:], order == "bands"
+    keys = _native.raw_ops.flow_ops_volume_keys(tf.stop_gradient(second), layout, order=order)
     queries, channels = tf.stop_gradient(first.op.inputs[0]), keys.shape[-1]
     missing_rows, missing_channels = -height % _BAND_ROWS * banded, channels - queries.shape[3]
     if missing_rows or missing_channels:
         queries = tf.pad(queries, [(0, 0), (0, missing_rows), (0, 0), (0, missing_channels)])
-    pixels = (_BAND_ROWS if banded else grid[0]) * grid[1]
+    pixels = (_BAND_ROWS if banded else height) * width
     queries = tf.reshape(queries, [*keys.shape[:-2], pixels, channels])
     return tf.matmul(queries, keys, transpose_b=True)
 
@@ -68,7 +81,8 @@ def _is_small(second: tf.Tensor, layout: tf.Tensor, radius: Pair, *, banded: boo
     if banded:
         columns = _BAND_KEY_ROWS * columns // max(height, 1)
     return bool(
-        second.dtype.size * channels >= _FEWEST_PIXEL_BYTES
+        channels >= _FEWEST_CHANNELS
+        and (second.dtype == tf.float32 or banded or cells >= _FEWEST_CELLS_IN_BFLOAT16)
         and pixels >= _FEWEST_PIXELS
         and max(radius) <= _MOST_RADIUS
         and columns <= (_MOST_BAND_COLUMNS if banded else _MOST_PIXELS_PER_CELL * cells)

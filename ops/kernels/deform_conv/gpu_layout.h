@@ -145,6 +145,8 @@ struct DeformScratch {
 };
 
 struct DeformForwardScratch : DeformScratch {
+  static constexpr int kZeroWords = 32;
+
   DeformForwardScratch(const DeformLayout& layout, Precision precision)
       : layout(layout),
         slices(int64_t{layout.pixel_batches} * layout.filter_panels, layout.item_batches),
@@ -152,8 +154,8 @@ struct DeformForwardScratch : DeformScratch {
         writes_output(slices.count == 1 && precision.type == DType::kFloat32),
         planes(Take(layout.PlaneFloats())),
         // Two panels make one of Hopper's.
-        weights(Take(int64_t{CeilDiv(layout.filter_panels, 2)} * 2 * layout.ItemSteps() *
-                     layout.kStepFloats)),
+        weights(Take(kZeroWords + int64_t{CeilDiv(layout.filter_panels, 2)} * 2 *
+                                      layout.ItemSteps() * layout.kStepFloats)),
         sums(Take(int64_t{std::max(writes_output ? 0 : slices.count,
                                    groups.writes_output ? 0 : groups.slices)} *
                   layout.pixels * layout.conv.filters)) {}

@@ -39,9 +39,12 @@ FLOWOPS_REGISTER_OP(VolumeKeys)
     .Input("second: T")
     .Input("layout: T")
     .Output("keys: T")
-    .Attr("banded: bool")
+    .Attr("order: {'fours', 'bands'}")
     .Attr(FLOWOPS_FLOAT_TYPE);
 
 FLOWOPS_REGISTER_OP(VolumeFactor).Input("packed: float").Output("factor: float").Attr("left: bool");
 
-FLOWOPS_REGISTER_OP(VolumeLookup).FLOWOPS_LOOKUP_ARGUMENTS.Input("volume: T").Output("costs: T");
+FLOWOPS_REGISTER_OP(VolumeLookup)
+    .FLOWOPS_LOOKUP_ARGUMENTS.Input("volume: T")
+    .Attr("order: {'packed', 'fours', 'bands'} = 'packed'")
+    .Output("costs: T");

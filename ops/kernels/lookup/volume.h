@@ -12,18 +12,36 @@ inline int64_t VolumeSide(int64_t pixels) {
   return pixels == kUnknown ? kUnknown : CeilDiv(pixels, kVolumeAlignment) * kVolumeAlignment;
 }
 
-// A search along rows needs only a band of the volume. A run of the first map's rows is multiplied
-// with the same rows of the second and a margin around them, each row at all its levels.
-struct VolumeBands {
+// The order of the keys along a row of the volume, which the attribute "order" names.
+//
+// "fours":  Each level's rows are interleaved in fours, so that a window lies in few cache lines.
+// "bands":  A search along rows needs only a band of the volume. A run of the first map's rows is
+//           multiplied with the same rows of the second and a margin, each row at all its levels.
+// "packed": That of the pyramid. Only stored graphs have it.
+struct VolumeOrder {
+  enum Kind { kPacked, kFours, kBands };
   static constexpr int kRows = 4, kMargin = 3, kKeyRows = kRows + 2 * kMargin;
 
-  VolumeBands() = default;  // the whole volume, as one band
-  explicit VolumeBands(const PyramidLayout& second) : banded(true) {
-    const int64_t height = second.map[1], pixels = second.packed[2];
-    if (second.layout[5] == 2) Refuse("a pyramid must not pool its rows to have bands");
-    if (pixels == kUnknown) return;
-    count = CeilDiv(height, kRows), row_pixels = pixels / std::max<int64_t>(height, 1);
-    columns = VolumeSide(kKeyRows * row_pixels);
+  VolumeOrder(const Attributes& attributes, const PyramidLayout& second) {
+    const std::string name = attributes.String("order");
+    kind = name == "fours" ? kFours : name == "bands" ? kBands : kPacked;
+    if (kind == kBands && second.layout[5] == 2)
+      Refuse("a pyramid must not pool its rows to have bands");
+    const PyramidGeometry& g = second.geometry;
+    if (second.packed[2] == kUnknown) return;
+    CheckSize("the pyramid", second.packed);
+    columns = 0;
+    for (int level = 0; level < g.levels; ++level) columns += Columns(g.LevelAt(level));
+    row_pixels = kind == kBands ? columns : 0;
+    bands = kind == kBands ? CeilDiv(g.height, kRows) : 1;
+    columns = VolumeSide(kind == kBands ? kKeyRows * columns : columns);
+  }
+
+  // How far a level's first column is from the next level's.
+  FLOWOPS_INLINE int64_t Columns(const Level& level) const {
+    return int64_t{level.width} * (kind == kBands   ? 1
+                                   : kind == kFours ? (level.height + 3) & ~3
+                                                    : level.height);
   }
 
   // The row of the second map that a band's keys begin with.
@@ -31,35 +49,37 @@ struct VolumeBands {
 
   // The pixel of the pyramid that a band has in this column, or -1.
   FLOWOPS_INLINE int Pixel(const PyramidGeometry& g, int band, int column) const {
-    if (!banded) return column < g.pixels ? column : -1;
-    const int row = column / int(row_pixels), y = Top(band) + row;
-    if (row >= kKeyRows || !Inside(y, g.height)) return -1;
+    const int row = kind == kBands ? column / row_pixels : 0;
+    column -= row * row_pixels;
     Level level = g.LevelAt(0);
-    for (column %= int(row_pixels); column >= level.width; level = g.Coarser(level))
-      column -= level.width;
-    return level.Pixel(y, column);
+    for (int index = 1; column >= Columns(level); level = g.Coarser(level), ++index) {
+      if (index == g.levels) return -1;
+      column -= Columns(level);
+    }
+    const int y = kind == kBands ? Top(band) + row : column / 4 / level.width * 4 + column % 4;
+    if (row >= kKeyRows || !Inside(y, level.height)) return -1;
+    return level.Pixel(y, kind == kBands ? column : column / 4 % level.width);
   }
 
-  bool banded = false;
-  int64_t count = kUnknown, row_pixels = kUnknown, columns = kUnknown;
+  Kind kind;
+  int row_pixels = 0;
+  int64_t bands = kUnknown, columns = kUnknown;
 };
 
 // (second, layout) -> the volume's right factor: [N, columns, C], or [N, bands, columns, C]
 struct VolumeKeys : Description {
   VolumeKeys(const Attributes& attributes, const Shapes& inputs)
-      : second(PyramidLayout::Of(inputs[0], inputs[1])) {
+      : second(PyramidLayout::Of(inputs[0], inputs[1])), order(attributes, second) {
     const int64_t chunks = second.packed[1];
-    keys = {second.packed[0], VolumeSide(second.packed[2]),
+    keys = {second.packed[0], order.columns,
             chunks == kUnknown ? kUnknown : chunks * kChunkChannels};
-    if (!attributes.Bool("banded")) return;
-    bands = VolumeBands(second);
-    keys = {keys[0], bands.count, bands.columns, keys[2]};
+    if (order.kind == order.kBands) keys = {keys[0], order.bands, keys[1], keys[2]};
   }
 
   Shapes OutputShapes() const { return {keys}; }
 
   PyramidLayout second;
-  VolumeBands bands;
+  VolumeOrder order;
   Shape keys;
 };
 
@@ -93,25 +113,21 @@ struct VolumeFactor : Description {
 // (the inputs of CorrelationLookup, the first map times its keys) -> costs
 struct VolumeLookup : CorrelationLookup {
   VolumeLookup(const Attributes& attributes, const Shapes& inputs)
-      : CorrelationLookup(attributes, inputs) {
-    CheckSize("volume", inputs[4]);
-    if (inputs[4].rank() == 4) {
-      bands = VolumeBands(second);
+      : CorrelationLookup(attributes, inputs), order(attributes, second) {
+    if (order.kind == order.kBands) {
       const int64_t width = second.map[2];
       Match("coords", coords, "[N, H, W, 2]", {coords[0], second.map[1], width, 2});
       volume = Match("volume", inputs[4], "[N, bands, pixels of a band, columns]",
-                     {coords[0], bands.count, width == kUnknown ? kUnknown : bands.kRows * width,
-                      bands.columns});
+                     {coords[0], order.bands, width == kUnknown ? kUnknown : order.kRows * width,
+                      order.columns});
       return;
     }
-    volume = Match("volume", inputs[4], "[N, pixels, pixels of all levels]",
-                   {coords[0], kUnknown, VolumeSide(second.packed[2])});
-    if (volume[1] != kUnknown && volume[1] < first.packed[2]) {
-      Refuse("volume must have a row for each of ", first.packed[2], " pixels, got ", volume);
-    }
+    const int64_t pixels =
+        order.kind == order.kPacked ? VolumeSide(first.packed[2]) : first.packed[2];
+    volume = Match("volume", inputs[4], "[N, pixels, columns]", {coords[0], pixels, order.columns});
   }
 
-  VolumeBands bands;
+  VolumeOrder order;
   Shape volume;
 };
 

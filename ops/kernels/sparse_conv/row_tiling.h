@@ -36,7 +36,7 @@ struct RowTiling : PlaneChunks {
 
   // Whether it beats dense products, as fitted on an H100. Costs are in one output's multiply-adds.
   bool Pays(int64_t stored, bool tf32) const {
-    constexpr double kWeightCost = 58, kChannelCost = 200, kSplitCost = 2;
+    constexpr double kWeightCost = 30, kChannelCost = 740, kSplitCost = 1.8;
     const double dense =
         1.0 * conv.Taps() * conv.channels * CeilDiv(conv.filters, kGroupPanel) * kGroupPanel;
     return 2 * int64_t{tiles} * panels > kProcessors &&

@@ -97,6 +97,12 @@ struct SparseConvBase : SparseKernelOp {
            (IsForced(kDenseProducts) || ProductsPay(conv, stored[0], {type, tf32}));
   }
 
+  static constexpr char kStagedRows[] = "sparse_conv/staged_rows";
+  bool MayStageRows(const Convolution& of, DType type) const {
+    const RowTiling tiling(of);
+    return tiling.Fits(type) && (IsForced(kStagedRows) || tiling.Pays(stored[0], tf32));
+  }
+
   // For whichever way of streaming a convolution takes.
   int64_t ArrangedBytes(const Convolution& of) const {
     return std::max(GpuTiling(of).ArrangedBytes(stored[0], of.filters),
@@ -144,10 +150,12 @@ struct SparseConv2DGrad : SparseConvBase {
   // turn.
   int64_t ScratchBytes(Device device, DType type) const {
     if (device == Device::kCpu) return 0;
+    const int slices =
+        std::max(GpuTiling(conv).Slices(), MayStageRows(conv, type) * RowTiling(conv).tiles);
     const int64_t streamed =
         ArrangedBytes(conv) +
         std::max<int64_t>(want_image * ArrangedBytes(conv.Transposed()),
-                          want_values * GpuTiling(conv).Slices() * stored[0] * sizeof(float));
+                          want_values * int64_t{slices} * stored[0] * sizeof(float));
     if (!MayUseProducts(type)) return streamed;
     return std::max({streamed,
                      want_image * ProductTiling(conv.Transposed(), {type, tf32}).ScratchBytes(),

@@ -19,15 +19,19 @@ void LaunchWarps(const GpuCall& call, Kernel kernel, int64_t warps, Arguments...
   Launch(call, kernel, CeilDiv(warps, kWarps), kWarps * kWarp, 0, arguments...);
 }
 
-Sampler ArrangeImage(const GpuCall& call, const DeformLayout& layout, bool tf32, float* planes) {
-  LaunchThreads(call, PlanesKernel, PlaneQuad::Count(layout), layout, call.inputs[0], planes);
+Sampler SamplerOf(const GpuCall& call, const DeformLayout& layout, bool tf32, float* planes) {
   return {layout, tf32, planes, call.inputs[1].as(), call.inputs[3].as()};
+}
+
+void ArrangeImage(const GpuCall& call, const DeformLayout& layout, float* planes) {
+  LaunchThreads(call, PlanesKernel, PlaneQuad::Count(layout), layout, call.inputs[0], planes);
 }
 
 void ConvolveByWarps(const GpuCall& call, const DeformForwardScratch& scratch,
                      const Sampler& sampler) {
   const DeformLayout& layout = scratch.layout;
   const Buffer& output = call.outputs[0];
+  ArrangeImage(call, layout, ScratchAt(call, scratch.planes));
   float* weights = ScratchAt(call, scratch.weights);
   Launch(call, WeightsKernel, int64_t{layout.filter_panels} * layout.ItemSteps(), kBlockThreads, 0,
          layout, call.inputs[2].as(), sampler.tf32, weights);
@@ -41,18 +45,26 @@ void ConvolveByWarps(const GpuCall& call, const DeformForwardScratch& scratch,
 
 template <class Factors, int kWidth>
 void ConvolveByGroups(const GpuCall& call, const DeformForwardScratch& scratch,
-                      const Sampler& sampler) {
+                      const Sampler& sampler, bool in_place) {
   const DeformLayout& layout = scratch.layout;
   const DeformGroups& groups = scratch.groups;
   auto* weights = reinterpret_cast<uint32_t*>(ScratchAt(call, scratch.weights));
   LaunchThreads(call, GroupWeightsKernel<Factors>,
-                int64_t{groups.panels} * layout.item_batches * 2 * kWidth, layout, groups,
-                call.inputs[2].as(), weights);
+                int64_t{groups.panels} * layout.item_batches * 2 * kWidth, sampler, groups,
+                in_place, call.inputs[2].as(), weights);
   const Buffer& output = call.outputs[0];
   const Buffer sums{ScratchAt(call, scratch.sums), DType::kFloat32, output.elements};
-  Launch(call, GroupConvolveKernel<Factors, kWidth>, groups.tiles * groups.slices,
-         groups.warps * kWarp, sizeof(Stages<Factors, kWidth>), sampler, groups, weights,
-         call.inputs[4].as(), groups.writes_output ? output : sums);
+  const auto launch = [&](auto kernel, auto... image) {
+    Launch(call, kernel, groups.tiles * groups.slices, groups.warps * kWarp,
+           sizeof(Stages<Factors, kWidth, ForwardPace<kWidth>>), sampler, groups, weights,
+           call.inputs[4].as(), groups.writes_output ? output : sums, image...);
+  };
+  if (!in_place) {
+    ArrangeImage(call, layout, ScratchAt(call, scratch.planes));
+    launch(GroupConvolveKernel<Factors, kWidth>);
+  } else if constexpr (!kIsSplit<Factors> && kWidth > kPanel) {
+    launch(InPlaceConvolveKernel<Factors, kWidth>, call.inputs[0].as<typename Factors::Element>());
+  }
   if (groups.writes_output) return;
   LaunchThreads(call, AddSlicesKernel<4>, output.elements / 4, sums.as(), groups.slices, output);
 }
@@ -79,8 +91,8 @@ int SumKernelByGroups(const GpuCall& call, const DeformGradientScratch& scratch,
       ArrangeGradient<Factors>(call, call.inputs[4].as<const typename Factors::Element>(),
                                scratch.layout.pixels, scratch.layout.conv.filters, kWidth, columns);
       Launch(call, GroupKernelSumsKernel<Factors, kWidth>, groups.tiles * groups.slices,
-             groups.warps * kWarp, sizeof(Stages<Factors, kWidth>), sampler, groups, columns,
-             ScratchAt(call, scratch.kernel_sums));
+             groups.warps * kWarp, sizeof(Stages<Factors, kWidth, SumsPace<kWidth>>), sampler,
+             groups, columns, ScratchAt(call, scratch.kernel_sums));
     }
   });
   return groups.slices;
@@ -128,14 +140,19 @@ void RunGpu(const DeformConv2D& op, const GpuCall& call) {
   const Precision precision{call.outputs[0].type, op.tf32};
   const DeformForwardScratch scratch({op.conv, op.offset_groups}, precision);
   const DeformLayout& layout = scratch.layout;
-  const Sampler sampler = ArrangeImage(call, layout, op.tf32, ScratchAt(call, scratch.planes));
+  const Sampler sampler = SamplerOf(call, layout, op.tf32, ScratchAt(call, scratch.planes));
   const bool fits_groups = op.conv.groups == 1 && op.conv.filters % 4 == 0 && HasGroupMma();
-  const auto by_groups = [&](auto factors, auto width) {
-    ConvolveByGroups<decltype(factors), decltype(width)::value>(call, scratch, sampler);
+  const bool fits_in_place =
+      fits_groups && op.tf32 && op.offset_groups == 1 && op.conv.channels % kStepTerms == 0 &&
+      op.conv.Taps() <= InPlaceSamples::kMostTaps && layout.filter_panels > 1;
+  const auto by_groups = [&](bool in_place) {
+    WithFactors<8, true>(precision, scratch.groups.width, [&](auto factors, auto width) {
+      ConvolveByGroups<decltype(factors), decltype(width)::value>(call, scratch, sampler, in_place);
+    });
   };
   ChooseKernel({
-      {"deform_conv/warp_groups", fits_groups, true,
-       [&] { WithFactors<8, true>(precision, scratch.groups.width, by_groups); }},
+      {"deform_conv/in_place", fits_in_place, true, [&] { by_groups(true); }},
+      {"deform_conv/warp_groups", fits_groups, true, [&] { by_groups(false); }},
       {"deform_conv/warps", true, true, [&] { ConvolveByWarps(call, scratch, sampler); }},
   });
 }
@@ -144,7 +161,8 @@ template <>
 void RunGpu(const DeformConv2DGrad& op, const GpuCall& call) {
   const DeformGradientScratch scratch = op.GpuScratch(call.inputs[0].type);
   const DeformLayout& layout = scratch.layout;
-  const Sampler sampler = ArrangeImage(call, layout, op.tf32, ScratchAt(call, scratch.planes));
+  const Sampler sampler = SamplerOf(call, layout, op.tf32, ScratchAt(call, scratch.planes));
+  ArrangeImage(call, layout, ScratchAt(call, scratch.planes));
   const auto arrange_gradient = [&] {
     Launch(call, GradientStepsKernel,
            int64_t{layout.pixel_batches} * kLaneRows * layout.filter_panels, kBlockThreads, 0,

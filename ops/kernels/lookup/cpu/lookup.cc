@@ -469,10 +469,10 @@ void RunCpu<kTarget>(const MergedLookupGrad& op, const CpuCall& call) {
 template <>
 void RunCpu<kTarget>(const VolumeKeys& op, const CpuCall& call) {
   const PyramidGeometry& g = op.second.geometry;
-  const int columns = op.keys[op.keys.rank() - 2], bands = op.bands.banded ? op.bands.count : 1;
+  const int columns = op.order.columns, bands = op.order.bands;
   float* to = call.outputs[0].as();
   for (int key = 0; key < g.batch * bands * columns; ++key) {
-    const int pixel = op.bands.Pixel(g, key / columns % bands, key % columns);
+    const int pixel = op.order.Pixel(g, key / columns % bands, key % columns);
     for (int c = 0; c < g.padded_channels; c += kLanes, to += kLanes) {
       Store(to, pixel < 0 ? Vec{}
                           : Load(call.inputs[0].as() + g.Offset(key / columns / bands, pixel, c)));

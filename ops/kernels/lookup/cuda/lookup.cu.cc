@@ -104,7 +104,7 @@ template <class T, bool kExact, class Team>
 __global__ void __launch_bounds__(Team::kWarps* kWarp, Team::kBlocks)
     ProductsKernel(LookupGeometry g, WindowOrder order, Division division, Tensors<T> tensors) {
   constexpr int kWarpQueries = kQueries / Team::kWarps;
-  const auto meet = [] { Team::kSharers > 1 ? __syncthreads() : __syncwarp(); };
+  const auto meet = [] { Team::kShares ? __syncthreads() : __syncwarp(); };
   Shared& shared = *DynamicShared<Shared>();
   const int warp = WarpInBlock(), lane = threadIdx.x % kWarp;
   unsigned rest = blockIdx.x;
@@ -120,57 +120,64 @@ __global__ void __launch_bounds__(Team::kWarps* kWarp, Team::kBlocks)
   const int first_query = warp * kWarpQueries, query = first_query + lane % kWarpQueries;
   const int pixel = pixel_of(query);
   const Pack<float, 2> xy = CoordsOf(g, tensors.coords, n, pixel);
-  const auto stage = [&](Steps steps) {
-    unsigned at[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = half * 8 + MmaLane().g;
+  const auto queries = [&] {
+    const auto at = [&](int row) {
       const int own = kWarpQueries == kWarpRows ? __shfl_sync(kWholeWarp, pixel, row)
                                                 : pixel_of(warp % kStrips * kWarpRows + row);
-      at[half] = g.first.Offset(n, max(own, 0), 4 * MmaLane().t);
-    }
-    StageQueries<T, kExact, Team::kWarps>(g.first, tensors.first, at, warp, steps, shared.Staged());
+      return 1u * g.first.Offset(n, max(own, 0), 4 * MmaLane().t);
+    };
+    return Queries<T>{
+        g.first, tensors.first, {at(MmaLane().g), at(MmaLane().g + 8)}, shared.Staged()};
   };
+  const Queries<T> own_queries = queries();
 
-  bool staged = false;
+  bool staged = !Team::kShares;
   Pack<float, 2> slopes{};
   const auto look_up = [&](const Level& level, const Piece& piece) {
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < kWarpQueries * kCells; i += 4 * kWarp) {
-      if (i + 4 * lane < kWarpQueries * kCells)
-        Store<4>(shared.cells[first_query] + i + 4 * lane, {});
-    }
-#pragma unroll 1
-    for (int step = 0; step < division.steps; step += division.slice_steps) {
-      const Steps steps{step, min(step + division.slice_steps, division.steps)};
-      if (!staged) stage(steps);
-      staged = division.slice_steps == division.steps;
-      if (step == 0 && lane < kWarpQueries) {
-        const LookupWindow window = g.WindowAt(level, xy[0], xy[1]);
-        shared.boxes[query] = piece.Box(level, window);
-        const auto weight = [&](int tap) {
-          return g.scale * TapWeight(tap, window.fraction_x, window.fraction_y);
-        };
+    const auto locate = [&] {
+      const LookupWindow window = g.WindowAt(level, xy[0], xy[1]);
+      const PixelBox box = piece.Box(level, window);
+      const auto weight = [&](int tap) {
+        return g.scale * TapWeight(tap, window.fraction_x, window.fraction_y);
+      };
+      __syncwarp();
+      if (lane < kWarpQueries) {
+        shared.boxes[query] = box;
         shared.weights[query] = {weight(0), weight(1), weight(2), weight(3)};
         shared.first_costs[query] =
             pixel < 0 ? -1 : (n * g.first.pixels + pixel) * g.PixelCosts() + piece.first_cost;
       }
+      // Products fill every cell that lies in the level.
+      const bool whole =
+          (box.top | box.left) >= 0 && box.Area() == (piece.rows + 1) * (piece.columns + 1);
+      if (__all_sync(kWholeWarp, whole)) return;
+#pragma unroll
+      for (int i = 4 * lane; i < 4 * lane + kWarpQueries * kCells; i += 4 * kWarp) {
+        if (i < kWarpQueries * kCells) Store<4>(shared.cells[first_query] + i, {});
+      }
+    };
+    const int slice_steps = Team::kShares ? division.slice_steps : division.steps;
+    int step = 0;
+#pragma unroll 1
+    do {
+      const Steps steps{step, min(step + slice_steps, division.steps)};
+      if (Team::kShares && !staged) StageQueries<T, kExact, Team::kWarps>(queries(), warp, steps);
+      staged = slice_steps == division.steps;
+      if (step == 0) locate();
       meet();
-      const int first_strip = Team::kSharers > 1 ? 0 : warp;
-      ForEachPatch<Team>(shared.boxes + first_strip * kWarpRows, warp,
-                         [&](const PixelBox& patch, unsigned strips) {
-                           PatchProducts<T, kExact, Team> products{patch, first_strip, strips};
-                           const auto for_each_cell = [&](auto body) {
-                             products.ForEachCell(shared.boxes, division.runs.length, shared.cells,
-                                                  body);
-                           };
-                           if (step > 0) for_each_cell([](float& sum, float& cell) { sum = cell; });
-                           products.Add(g.second, tensors.second, n, level, steps, shared.Staged());
-                           for_each_cell([](float& sum, float& cell) { cell = sum; });
-                         });
+      const int first_strip = Team::kShares ? 0 : warp;
+      const auto multiply = [&](const PixelBox& patch, unsigned strips) {
+        PatchProducts<T, kExact, Team> products{patch, first_strip, strips};
+        const auto for_each_cell = [&](auto body) {
+          products.ForEachCell(shared.boxes, division.runs.length, shared.cells, body);
+        };
+        if (step > 0) for_each_cell([](float& sum, float& cell) { sum = cell; });
+        products.Add(g.second, tensors.second, n, level, steps, own_queries);
+        for_each_cell([](float& sum, float& cell) { cell = sum; });
+      };
+      ForEachPatch<Team>(shared.boxes + first_strip * kWarpRows, warp, multiply);
       meet();
-    }
+    } while (Team::kShares && (step += slice_steps) < division.steps);
     const WarpCosts<kWarpQueries> costs{division.runs, piece, shared, g.rows, first_query};
     if (tensors.costs) return costs.Write(tensors.costs);
     const Pack<float, 2> own = costs.Slopes(g.WindowAt(level, xy[0], xy[1]), tensors.gradient);
@@ -185,7 +192,7 @@ __global__ void __launch_bounds__(Team::kWarps* kWarp, Team::kBlocks)
 
 template <class T, bool kExact, class Team>
 void LaunchTeams(const LookupGeometry& g, const GpuCall& call, bool for_coords) {
-  constexpr int kMostSliceSteps = 16, kTilesToFill = 3 * 132;
+  constexpr int kMostSliceSteps = 16, kTilesToFill = (Team::kShares ? 3 : 12) * kProcessors;
   const WindowOrder order = SortScatteredWindows(g, call);
   const Tensors<T> tensors{call.inputs[0].as<T>(),
                            call.inputs[1].as<T>(),
@@ -202,7 +209,8 @@ void LaunchTeams(const LookupGeometry& g, const GpuCall& call, bool for_coords) 
   division.slice_steps =
       std::min<int>({division.steps, kMostSliceSteps, room / int{sizeof(QueryStep)}});
   Launch(call, ProductsKernel<T, kExact, Team>, tiles * (g.second.levels / division.block_levels),
-         Team::kWarps * kWarp, sizeof(Shared) + division.slice_steps * sizeof(QueryStep), g, order,
+         Team::kWarps * kWarp,
+         sizeof(Shared) + Team::kShares * division.slice_steps * sizeof(QueryStep), g, order,
          division, tensors);
 }
 
@@ -210,12 +218,15 @@ void LaunchProducts(const CorrelationLookup& op, const GpuCall& call, bool for_c
   WithPrecision(call.inputs[0].type, op.tf32, [&](auto zero, auto exact) {
     using T = decltype(zero);
     constexpr bool kExact = decltype(exact)::value;
+    using Sharing =
+        std::conditional_t<sizeof(T) == 4, SharedPatches<2, 4, 8>, SharedPatches<4, 2, 4>>;
     const LookupGeometry& g = op.geometry;
     ChooseKernel({
-        {"lookup/own_patches", true, g.first.channels * sizeof(T) <= 256,
+        {"lookup/own_patches", true,
+         g.first.channels * sizeof(T) <= 256 || (kExact && sizeof(T) == 4),
          [&] { LaunchTeams<T, kExact, OwnPatches>(g, call, for_coords); }},
         {"lookup/shared_patches", true, true,
-         [&] { LaunchTeams<T, kExact, SharedPatches>(g, call, for_coords); }},
+         [&] { LaunchTeams<T, kExact, Sharing>(g, call, for_coords); }},
     });
   });
 }

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kWarpChannels = 32, kMostWarps = 16, kFewestWarps = 8;
 static_assert(kChannelMultiple % kWarpChannels == 0);
+static_assert(kMostWarps << 2 == kQueries && kFewestWarps << 3 == kQueries);
 
 // A sum of 16 terms takes this many Mmas. Lane t brings terms 4t to 4t + 3.
 template <class T>
@@ -67,7 +68,7 @@ struct WarpProducts {
   __device__ __forceinline__ void AddKeys(const PyramidGeometry& g, const T* second,
                                           const Level& level, const PixelBox& region,
                                           Touched touched, const float* weights) {
-    constexpr int kAhead = !std::is_same_v<T, float> ? 2 : 1;
+    constexpr int kAhead = !std::is_same_v<T, float> ? 3 : kExact ? 1 : 2;
     const MmaLane lane;
     unsigned pending = 0;
 #pragma unroll
@@ -221,7 +222,7 @@ struct Division {
   TileGrid tiles;
   LaneRuns runs;
   Divisor slices;
-  int group_bits, row_bits;  // a slice has 2^group_bits warps' worth of channels
+  int group_bits, query_bits, row_bits;  // a slice has 2^group_bits warps' worth of channels
 };
 
 template <class T, bool kExact>
@@ -251,7 +252,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, 1)
       if (at.top == kBeyond) break;
       const PixelBox region{at.top, at.left, min(at.top + region_rows, level.height),
                             min(at.left + kRegionColumns, level.width)};
-      merged.Sum(g, reads, division.runs, piece, n, tile, region);
+      merged.Sum(g, reads, division.runs, division.query_bits, piece, n, tile, region);
       const auto touched = *reinterpret_cast<const Pack<unsigned, kStrips>*>(merged.touched);
       const float* weights = merged.Weights(reads.count);
       if (works && of_second) products.AddToKeys(g, level, region, touched, weights, second_sums);
@@ -277,10 +278,12 @@ void MergeWindows(const MergedLookupGrad& op, const GpuCall& call) {
   while (1 << division.group_bits < std::min(groups, kMostWarps / 2)) ++division.group_bits;
   const int room = DeviceLimit(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   division.row_bits = MergedWeights<T>::Bytes(op.reads, 16) <= room ? 4 : 3;
+  const int64_t blocks =
+      int64_t{g.first.batch} * division.tiles.count.value * division.slices.value;
+  const bool wide = blocks <= kProcessors || 2 << division.group_bits > kFewestWarps;
+  division.query_bits = wide ? 2 : 3;
   float* second_sums = BeginSums(call, call.outputs[1], call.scratch);
-  Launch(call, MergedKernel<T, kExact>,
-         int64_t{g.first.batch} * division.tiles.count.value * division.slices.value,
-         std::max(kFewestWarps, 2 << division.group_bits) * kWarp,
+  Launch(call, MergedKernel<T, kExact>, blocks, (wide ? kMostWarps : kFewestWarps) * kWarp,
          MergedWeights<T>::Bytes(op.reads, 1 << division.row_bits), g, reads, division,
          call.inputs[0].as<T>(), call.inputs[1].as<T>(), call.outputs[0].as<T>(), second_sums);
   FinishSums(call, call.outputs[1], second_sums);

@@ -104,48 +104,54 @@ struct alignas(16) MergedWeights {
             start.left + (found & ((1 << column_bits) - 1)) * kRegionColumns};
   }
 
-  // The transpose of the blend. A run of lanes owns a query, and each lane a row of its windows.
+  // The transpose of the blend. A warp owns 2^query_bits queries. Each run of its lanes takes the
+  // window of another of them, and each lane a row.
   __device__ __forceinline__ void Sum(const LookupGeometry& g, const Reads<T>& reads,
-                                      const LaneRuns& runs, const Piece& piece, int n,
-                                      const QueryTile& tile, const PixelBox& region) {
-    constexpr int kAtOnce = 2;  // reads whose loads are in flight together
-    const int y = runs.Row();
+                                      const LaneRuns& runs, int query_bits, const Piece& piece,
+                                      int n, const QueryTile& tile, const PixelBox& region) {
+    constexpr int kAtOnce = 2;  // turns whose loads are in flight together
+    const int y = runs.Row(), first_query = WarpInBlock() << query_bits,
+              last = (1 << query_bits) - 1;
+    const int count = min(runs.count, last + 1), windows = reads.count << query_bits;
+    const unsigned own_cost =
+        1u * (n * g.first.pixels + tile.Pixel(g.first, first_query + (threadIdx.x & last))) *
+            g.PixelCosts() +
+        piece.first_cost;
+    const int run = runs.Run() < count ? runs.Run() : windows;
+    unsigned patches = 0;
 #pragma unroll 1
-    for (int first = WarpInBlock() * runs.count; first < kQueries;
-         first += blockDim.x / kWarp * runs.count) {
-      const bool works = runs.Run() < runs.count && first + runs.Run() < kQueries;
-      const int query = works ? first + runs.Run() : 0;
-      const unsigned first_cost =
-          1u * (n * g.first.pixels + tile.Pixel(g.first, query)) * g.PixelCosts() +
-          piece.first_cost + y;
-      unsigned patches = 0;
-#pragma unroll 1
-      for (int read = 0; read < reads.count; read += kAtOnce) {
-        T incoming[kAtOnce][Piece::kSide];
-        bool meets[kAtOnce];
+    for (int first = 0; first < windows; first += kAtOnce * count) {
+      T incoming[kAtOnce][Piece::kSide] = {};
+      int index[kAtOnce];  // of the window, or -1 if it misses the region
 #pragma unroll
-        for (int k = 0; k < kAtOnce; ++k) {
-          const int own = min(read + k, reads.count - 1);
-          const LookupWindow& window = Windows()[own * kQueries + query];
-          meets[k] = works & (read + k < reads.count) & (window.top < region.bottom) &
-                     (window.top + piece.rows >= region.top) & (window.left < region.right) &
-                     (window.left + piece.columns >= region.left);
-          const int columns = meets[k] && y < piece.rows ? piece.columns : 0;
-          const T* from = reads.gradients[own];
+      for (int k = 0; k < kAtOnce; ++k) {
+        const int turn = first + k * count + run, read = min(turn >> query_bits, reads.count - 1);
+        index[k] = read * kQueries + first_query + (turn & last);
+        const Pack<int, 2> corner = reinterpret_cast<const Pack<int, 2>&>(Windows()[index[k]]);
+        const bool meets =
+            (turn < windows) &
+            Inside(region.bottom - 1 - corner[0], region.bottom - region.top + piece.rows) &
+            Inside(region.right - 1 - corner[1], region.Width() + piece.columns);
+        const unsigned cost = __shfl_sync(kWholeWarp, own_cost, turn & last) + y;
+        if (!meets) index[k] = -1;
+        if (!meets || y >= piece.rows) continue;
+        const T* from = reads.gradients[read];
 #pragma unroll
-          for (int x = 0; x < Piece::kSide; ++x)
-            incoming[k][x] = x < columns ? from[first_cost + x * g.rows] : T{};
-        }
-#pragma unroll
-        for (int k = 0; k < kAtOnce; ++k) {
-          if (!__any_sync(kWholeWarp, meets[k])) continue;
-          patches |= AddRow(incoming[k], Windows()[(read + k) * kQueries + query], meets[k], y,
-                            piece, region, Weights(reads.count) + query);
-          __syncwarp();
+        for (int x = 0; x < Piece::kSide; ++x) {
+          if (x == 5 && piece.columns <= 5) break;
+          if (x < piece.columns) incoming[k][x] = from[cost + 1u * x * g.rows];
         }
       }
-      if (patches) atomicOr(&touched[query / kWarpRows], patches);
+#pragma unroll
+      for (int k = 0; k < kAtOnce; ++k) {
+        if (!__any_sync(kWholeWarp, index[k] >= 0)) continue;
+        const int own = max(index[k], 0);
+        patches |= AddRow(incoming[k], Windows()[own], index[k] >= 0, y, piece, region,
+                          Weights(reads.count) + 1u * own % kQueries);
+        __syncwarp();
+      }
     }
+    if (patches) atomicOr(&touched[first_query / kWarpRows], patches);
     __syncthreads();
     if (threadIdx.x == 0) next = kBeyond;
   }

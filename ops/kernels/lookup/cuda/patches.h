@@ -1,6 +1,5 @@
 // The products of a tile's queries with their windows. What the windows cover is cut into patches,
-// which the warps take in turn. A patch goes straight from memory to a warp's tensor cores, so a
-// block reads each key once. The queries wait in shared memory.
+// which go straight from memory to a warp's tensor cores.
 //
 //   +--+--+--+--+
 //   | .|..|..|  |      a row of patches
@@ -16,15 +15,21 @@ namespace {
 
 constexpr int kPatchColumns = 4;  // an octet is a row from each half of a patch
 
-// All of a block's warps share its patches.
+// How warps work together. A patch has up to kOctets, which are skipped in groups of kGroup where
+// it is low. Loads run kAhead steps ahead, and a processor has the registers for kBlocks.
+
+// All of a block's warps share its patches, and its queries wait in shared memory.
+template <int kPatchOctets, int kStepsAhead, int kBlockWarps>
 struct SharedPatches {
-  static constexpr int kWarps = 8, kBlocks = 2, kSharers = kWarps, kStrips = 4, kOctets = 4,
-                       kAhead = 2;
+  static constexpr bool kShares = true;
+  static constexpr int kWarps = kBlockWarps, kBlocks = 16 / kWarps, kStrips = 4;
+  static constexpr int kOctets = kPatchOctets, kGroup = kOctets, kAhead = kStepsAhead;
 };
 
 // Each warp has a strip to itself, which takes fewer instructions but reads more.
 struct OwnPatches {
-  static constexpr int kWarps = 4, kBlocks = 5, kSharers = 1, kStrips = 1, kOctets = 6, kAhead = 1;
+  static constexpr bool kShares = false;
+  static constexpr int kWarps = 4, kBlocks = 4, kStrips = 1, kOctets = 8, kGroup = 2, kAhead = 1;
 };
 
 // A query's products, column by column, with a pitch of LaneRuns::length. Padded against conflicts.
@@ -54,11 +59,23 @@ struct Steps {
   int begin, end;
 };
 
-// `at` is where the lane's channels of rows g and g + 8 start, in strip warp % kStrips.
+// Mma's `a` for half a step, from what LoadStep gave for rows g and g + 8.
+template <bool kExact>
+__device__ __forceinline__ Words QueryWords(const Words (&rows)[2], int k) {
+  const auto word = [&](int j) { return Rounded<kExact>(rows[j % 2][2 * k + j / 2]); };
+  return {word(0), word(1), word(2), word(3)};
+}
+
+template <class T>
+struct Queries {
+  const PyramidGeometry& g;
+  const T* map;
+  unsigned at[2];  // where the lane's channels of rows g and g + 8 start, in strip warp % kStrips
+  QueryStep* staged;
+};
+
 template <class T, bool kExact, int kWarps>
-__device__ __forceinline__ void StageQueries(const PyramidGeometry& g, const T* first,
-                                             const unsigned (&at)[2], int warp, Steps steps,
-                                             QueryStep* staged) {
+__device__ __forceinline__ void StageQueries(const Queries<T>& queries, int warp, Steps steps) {
   constexpr int kSharers = kWarps / kStrips, kAtOnce = 2 * kSharers;
 #pragma unroll 1
   for (int step = steps.begin + warp / kStrips; step < steps.end; step += kAtOnce * kSharers) {
@@ -66,15 +83,15 @@ __device__ __forceinline__ void StageQueries(const PyramidGeometry& g, const T* 
 #pragma unroll
     for (int i = 0; i < 2 * kAtOnce; ++i) {
       const int own = step + i / 2 * kSharers;
-      if (own < steps.end) rows[i / 2][i % 2] = LoadStep(g, first, at[i % 2], own);
+      if (own < steps.end)
+        rows[i / 2][i % 2] = LoadStep(queries.g, queries.map, queries.at[i % 2], own);
     }
 #pragma unroll
     for (int i = 0; i < 2 * kAtOnce; ++i) {
       const int own = step + i / 2 * kSharers, k = i % 2;
       if (own >= steps.end) break;
-      Words& a = staged[own - steps.begin][warp % kStrips][k][MmaLane().index];
-      const auto word = [&](int j) { return Rounded<kExact>(rows[i / 2][j % 2][2 * k + j / 2]); };
-      a = {word(0), word(1), word(2), word(3)};
+      queries.staged[own - steps.begin][warp % kStrips][k][MmaLane().index] =
+          QueryWords<kExact>(rows[i / 2], k);
     }
   }
 }
@@ -84,11 +101,12 @@ __device__ __forceinline__ void StageQueries(const PyramidGeometry& g, const T* 
 template <class Team, class Body>
 __device__ __forceinline__ void ForEachPatch(const PixelBox* boxes, int warp, Body body) {
   constexpr int kPatchRows = 2 * Team::kOctets, kHeld = CeilDiv(Team::kStrips, 2);
+  constexpr int kSharers = Team::kShares ? Team::kWarps : 1;
   boxes += threadIdx.x % (Team::kStrips * kWarpRows / kHeld);
-  const auto least = [&](auto of) {
-    return LeastInWarp(min(of(PixelBox(boxes[0])), of(PixelBox(boxes[(kHeld - 1) * kWarp]))));
-  };
-  unsigned turn = warp % Team::kSharers;
+  const PixelBox only = boxes[0];  // two would take too many registers
+  const auto held = [&](int i) { return kHeld == 1 ? only : boxes[i * kWarp]; };
+  const auto least = [&](auto of) { return LeastInWarp(min(of(held(0)), of(held(kHeld - 1)))); };
+  unsigned turn = warp % kSharers;
 #pragma unroll 1
   for (int top = 0;; top += kPatchRows) {
     top = least([&](PixelBox box) { return box.bottom > top ? max(box.top, top) : kBeyond; });
@@ -100,18 +118,18 @@ __device__ __forceinline__ void ForEachPatch(const PixelBox* boxes, int warp, Bo
     const int right = -least([&](PixelBox box) { return in_row(box) ? -box.right : 0; });
     const int bottom = -least([&](PixelBox box) { return in_row(box) ? -box.bottom : 0; });
 #pragma unroll 1
-    for (int x = left + turn * kPatchColumns; x < right; x += Team::kSharers * kPatchColumns) {
+    for (int x = left + turn * kPatchColumns; x < right; x += kSharers * kPatchColumns) {
       unsigned strips = 0;
 #pragma unroll
       for (int half = 0; half < kHeld; ++half) {
-        const PixelBox box = boxes[half * kWarp];
+        const PixelBox box = held(half);
         const unsigned lanes =
             __ballot_sync(kWholeWarp, in_row(box) && box.left < x + kPatchColumns && box.right > x);
         strips |= ((lanes & 0xffff ? 1 : 0) | (lanes >> 16 ? 2 : 0)) << 2 * half;
       }
       if (strips) body(PixelBox{top, x, bottom, right}, strips);
     }
-    turn = (turn - (right - left + kPatchColumns - 1u) / kPatchColumns) % Team::kSharers;
+    turn = (turn - (right - left + kPatchColumns - 1u) / kPatchColumns) % kSharers;
   }
 }
 
@@ -119,64 +137,86 @@ __device__ __forceinline__ void ForEachPatch(const PixelBox* boxes, int warp, Bo
 // out.
 template <class T, bool kExact, class Team>
 struct PatchProducts {
-  static constexpr int kStrips = Team::kStrips, kOctets = Team::kOctets;
+  static constexpr int kStrips = Team::kStrips, kOctets = Team::kOctets, kGroup = Team::kGroup;
+
+  struct Step {
+    Words keys[kOctets], rows[2];
+  };
 
   __device__ __forceinline__ bool Reaches(int strip) const {
     return kStrips == 1 || strips >> strip & 1;
   }
 
+  // The rows in each half of the patch.
+  __device__ __forceinline__ int Octets() const {
+    if (kGroup == kOctets) return kOctets;
+    return min(int{kOctets},
+               int((patch.bottom - patch.top + 2u * kGroup - 1) / (2 * kGroup) * kGroup));
+  }
+
   // The patch's last row and column stand in for any after them.
   __device__ __forceinline__ void Add(const PyramidGeometry& g, const T* second, int n,
-                                      const Level& level, Steps steps, const QueryStep* staged) {
-    constexpr int kAhead = SplitWords<T, 2, kExact>::kIsSplit ? 1 : Team::kAhead;
+                                      const Level& level, Steps steps, const Queries<T>& queries) {
+    constexpr int kAhead = Team::kAhead;
     const MmaLane lane;
-    const int x = min(patch.left + lane.g % kPatchColumns, patch.right - 1);
+    const int x = min(patch.left + lane.g % kPatchColumns, patch.right - 1), octets = Octets();
+    const unsigned start = g.Offset(n, level.start + x, 4 * lane.t),
+                   pitch = level.width * kChunkChannels;
     unsigned at[kOctets];
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
-      const int y = min(patch.top + i + lane.g / kPatchColumns * kOctets, patch.bottom - 1);
-      at[i] = g.Offset(n, level.Pixel(y, x), 4 * lane.t);
+      at[i] =
+          start + min(patch.top + i + lane.g / kPatchColumns * octets, patch.bottom - 1) * pitch;
     }
-    Words keys[kAhead][kOctets] = {};
-    const auto load = [&](int slot, int step) {
-      if (step >= steps.end) return;
+    Step loaded[kAhead] = {};
+    const auto load = [&](Step& into, int step) {
 #pragma unroll
-      for (int i = 0; i < kOctets; ++i) keys[slot][i] = LoadStep(g, second, at[i], step);
+      for (int i = 0; i < 2 && !Team::kShares; ++i)
+        into.rows[i] = LoadStep(queries.g, queries.map, queries.at[i], step);
+#pragma unroll
+      for (int i = 0; i < kOctets; ++i) {
+        if (i > 0 && i % kGroup == 0 && i >= octets) break;
+        into.keys[i] = LoadStep(g, second, at[i], step);
+      }
     };
 #pragma unroll
-    for (int slot = 0; slot < kAhead; ++slot) load(slot, steps.begin + slot);
+    for (int slot = 0; slot + 1 < kAhead; ++slot) {
+      if (steps.begin + slot < steps.end) load(loaded[slot], steps.begin + slot);
+    }
+    const QueryStep* staged = queries.staged;
 #pragma unroll 1
     for (int step = steps.begin; step < steps.end; step += kAhead) {
 #pragma unroll
       for (int slot = 0; slot < kAhead; ++slot, ++staged) {
         if (step + slot >= steps.end) break;
-        AddStep(*staged, keys[slot]);
-        load(slot, step + slot + kAhead);
+        const int next = step + slot + kAhead - 1;
+        if (next < steps.end) load(loaded[(slot + kAhead - 1) % kAhead], next);
+        AddStep(loaded[slot], octets, *staged);
       }
     }
   }
 
-  __device__ __forceinline__ void AddStep(const QueryStep& queries, const Words (&keys)[kOctets]) {
-    constexpr int kDepth = SplitWords<T, 2, kExact>::kIsSplit ? 1 : 2;  // as registers allow
+  __device__ __forceinline__ void AddStep(const Step& step, int octets, const QueryStep& staged) {
 #pragma unroll
-    for (int first = 0; first < 2; first += kDepth) {
-      SplitWords<T, 2, kExact> b[kOctets][kDepth];
+    for (int first = 0; first < kOctets; first += kGroup) {
+      if (first > 0 && first >= octets) break;
+      SplitWords<T, 2, kExact> b[kGroup][2];
 #pragma unroll
-      for (int i = 0; i < 2 * kDepth * kOctets; ++i) {
-        const int octet = i % kOctets, word = i / kOctets;
-        b[octet][word / 2].Set(word % 2, Rounded<kExact>(keys[octet][2 * first + word]));
+      for (int i = 0; i < 4 * kGroup; ++i) {
+        b[i / 4][i / 2 % 2].Set(i % 2, Rounded<kExact>(step.keys[first + i / 4][i % 4]));
       }
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
         if (!Reaches(strip)) continue;
-        SplitWords<T, 4, kExact> a[1][kDepth];
+        SplitWords<T, 4, kExact> a[1][2];
 #pragma unroll
-        for (int k = 0; k < kDepth; ++k) {
-          const Words words = queries[first_strip + strip][first + k][MmaLane().index];
+        for (int k = 0; k < 2; ++k) {
+          const Words words =
+              Team::kShares ? staged[strip][k][MmaLane().index] : QueryWords<kExact>(step.rows, k);
 #pragma unroll
           for (int i = 0; i < 4; ++i) a[0][k].Set(i, words[i], true);
         }
-        AddProducts(sums + strip, a, b);
+        AddProducts(&sums[strip][first / kGroup], a, b);
       }
     }
   }
@@ -193,10 +233,11 @@ struct PatchProducts {
       for (int half = 0; half < 2; ++half) {
         const int query = (first_strip + strip) * kWarpRows + half * 8 + lane.g;
         const PixelBox box = boxes[query];
-        const int y = patch.top + lane.t / 2 * kOctets - box.top;
+        const int y = patch.top + lane.t / 2 * Octets() - box.top;
         // Bit i says whether row y + i is in the window.
-        const unsigned rows =
+        unsigned rows =
             ((0x10000u << (box.bottom - box.top)) - 0x10000u) >> min(1u * (y + 16), 31u);
+        if (kGroup < kOctets) rows &= (1 << Octets()) - 1;
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
           const int x = patch.left + lane.t % 2 * 2 + side - box.left;
@@ -204,7 +245,8 @@ struct PatchProducts {
           float* cell = cells[query] + (x * pitch + y);
 #pragma unroll
           for (int i = 0; i < kOctets; ++i) {
-            if (inside >> i & 1) body(sums[strip][i][2 * half + side], cell[i]);
+            if (inside >> i & 1)
+              body(sums[strip][i / kGroup][i % kGroup][2 * half + side], cell[i]);
           }
         }
       }
@@ -214,7 +256,7 @@ struct PatchProducts {
   const PixelBox patch;
   const int first_strip;
   const unsigned strips;
-  float sums[kStrips][kOctets][4] = {};
+  float sums[kStrips][kOctets / kGroup][kGroup][4] = {};
 };
 
 }  // namespace

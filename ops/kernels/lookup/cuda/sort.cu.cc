@@ -138,10 +138,12 @@ WindowOrder SortWindows(const LookupGeometry& g, const GpuCall& call) {
 }
 
 WindowOrder SortScatteredWindows(const LookupGeometry& g, const GpuCall& call) {
-  // On a small map even scattered windows share most of their pixels, and the launch does not pay.
-  constexpr int kFewestPixels = 128 * 128;
-  if (g.second.height * g.second.width < kFewestPixels && g.first.height >= kTileSide)
-    return WindowOrder(g);
+  // Flow is seldom scattered, so a map is tested only where that is cheap beside its products.
+  constexpr double kFewestProducts = 2e9;
+  const double products =
+      1.0 * g.first.batch * g.first.pixels * g.first.channels * g.second.levels * g.Cells();
+  const bool has_points = !g.IsDense() && g.first.height < kTileSide;
+  if (products < kFewestProducts && !has_points) return WindowOrder(g);
   return LaunchSort(g, !g.IsDense(), call);
 }
 

@@ -32,13 +32,13 @@ __global__ void FactorKernel(int batch, int chunks, int pixels, int rows, int lo
 }
 
 // Only moves bits, so it counts in pieces of 16 bytes. A thread owns a piece of two chunks.
-__global__ void KeysKernel(PyramidGeometry g, VolumeBands bands, Divisor pieces, Divisor columns,
+__global__ void KeysKernel(PyramidGeometry g, VolumeOrder order, Divisor pieces, Divisor columns,
                            Divisor band_count, int chunk_pieces, const uint4* __restrict__ packed,
                            uint4* __restrict__ keys) {
   unsigned n = GlobalThread();
   const int piece = pieces.Take(n), key = n, column = columns.Take(n), band = band_count.Take(n);
   if (n >= g.batch) return;
-  const int pixel = bands.Pixel(g, band, column);
+  const int pixel = order.Pixel(g, band, column);
 #pragma unroll
   for (int own = piece, i = 0; i < 2; own += pieces.value, ++i) {
     const int chunk = own >> chunk_pieces / 2,
@@ -50,33 +50,96 @@ __global__ void KeysKernel(PyramidGeometry g, VolumeBands bands, Divisor pieces,
 
 template <class T>
 struct Volume {
-  // The product that a band leaves out.
-  __device__ __noinline__ static float Product(const T* query, const T* key, int chunks,
-                                               int first_pixels, int second_pixels) {
+  const T *products, *first, *second;
+  int rows;  // of one image
+  VolumeOrder order;
+  Divisor columns, levels, pixels, band_pixels;
+};
+
+// Two neighbouring columns of a window's cells.
+template <class T>
+struct ColumnPair {
+  // Each calls `use(row of the window, left cell, right cell)` in order. Rows outside the window
+  // may come too.
+  template <class Use>
+  __device__ __forceinline__ void ReadFours(Use use) const {
+    constexpr int kAtOnce = 4;  // whose loads are in flight together
+#pragma unroll 1
+    for (int first = top & ~3; first <= top + g.rows; first += 4 * kAtOnce) {
+      Pack<T, 4> fours[kAtOnce][2] = {};
+#pragma unroll
+      for (int i = 0; i < 2 * kAtOnce; ++i) {
+        const int y = first + i / 2 * 4;
+        if (!(Inside(y, level.height) & (y <= top + g.rows) & Inside(x + i % 2, level.width)))
+          continue;
+        fours[i / 2][i % 2] = *reinterpret_cast<const Pack<T, 4>*>(
+            volume.products + (start + y * level.width + 4 * (x + i % 2)));
+      }
+#pragma unroll
+      for (int i = 0; i < 4 * kAtOnce; ++i) {
+        const bool exists = first + i < level.height;  // and is no product with zeros
+        use(first + i - top, exists ? float(fours[i / 4][0][i % 4]) : 0,
+            exists ? float(fours[i / 4][1][i % 4]) : 0);
+      }
+    }
+  }
+
+  template <class Use>
+  __device__ __forceinline__ void ReadRows(Use use) const {
+    const bool banded = volume.order.kind == VolumeOrder::kBands;
+    const int first = banded ? VolumeOrder::Top(volume.band_pixels.Divide(pixel)) : 0;
+    const int pitch = banded ? volume.order.row_pixels : level.width;
+#pragma unroll 1
+    for (int row = 0; row <= g.rows; row += 2) {  // their number is even
+      T cells[4];
+      unsigned missing = 0;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int y = top + row + i / 2;
+        const bool exists = Inside(y, level.height) & Inside(x + i % 2, level.width);
+        const bool stored = !banded || Inside(y - first, VolumeOrder::kKeyRows);
+        cells[i] =
+            exists & stored ? volume.products[start + 1u * (y - first) * pitch + x + i % 2] : T{};
+        missing |= (exists & !stored) << i;
+      }
+#pragma unroll 1
+      for (; missing; missing &= missing - 1) {
+        const int own = __ffs(missing) - 1;
+        const T product = T(Product(level.Pixel(top + row + own / 2, x + own % 2)));
+#pragma unroll
+        for (int i = 0; i < 4; ++i) cells[i] = i == own ? product : cells[i];
+      }
+      use(row, float(cells[0]), float(cells[1]));
+      use(row + 1, float(cells[2]), float(cells[3]));
+    }
+  }
+
+  // One that a band leaves out.
+  __device__ __forceinline__ float Product(int key) const {
     float sum = 0;
 #pragma unroll 1
-    for (int chunk = 0; chunk < chunks; ++chunk) {
-      const auto own = Load<kChunkChannels>(query + chunk * first_pixels * kChunkChannels);
-      const auto other = Load<kChunkChannels>(key + chunk * second_pixels * kChunkChannels);
+    for (int c = 0; c < g.first.channels; c += 4) {
+      const auto own = Load<4>(volume.first + g.first.Offset(n, pixel, c));
+      const auto other = Load<4>(volume.second + g.second.Offset(n, key, c));
 #pragma unroll
-      for (int i = 0; i < kChunkChannels; ++i) sum += own[i] * other[i];
+      for (int i = 0; i < 4; ++i) sum += own[i] * other[i];
     }
     return sum;
   }
 
-  const T *products, *first, *second;
-  int rows, pitch;  // of one image
-  int row_pixels;   // of bands
-  Divisor columns, levels, pixels, band_pixels;
+  const LookupGeometry& g;
+  const Volume<T>& volume;
+  Level level;
+  int n, pixel, top, x;
+  unsigned start;  // of the level, in the volume
 };
 
 // A thread owns a column of one window's costs, so that lanes read along the volume's rows. The
 // columns of a block follow one another in the output.
-template <class T, bool kBanded>
-__global__ void __launch_bounds__(kBlockThreads)
+template <class T, bool kInFours>
+__global__ void __launch_bounds__(kBlockThreads, kInFours ? 4 : 8)
     ReadKernel(LookupGeometry g, Volume<T> volume, const float* __restrict__ coords,
                T* __restrict__ costs, int cost_count) {
-  constexpr int kAtOnce = kBanded ? 2 : 10;  // rows whose loads are in flight together
   T* staged = DynamicShared<T>();
   unsigned n = GlobalThread();
   const int column = volume.columns.Take(n), index = volume.levels.Take(n),
@@ -84,47 +147,22 @@ __global__ void __launch_bounds__(kBlockThreads)
   if (n < g.first.batch) {
     const Pack<float, 2> xy = CoordsOf(g, coords, n, pixel);
     Level level = g.second.LevelAt(0);
-    int in_row = 0;
+    unsigned start = (n * volume.rows + pixel) * unsigned(volume.order.columns);
 #pragma unroll 1
     for (int finer = 0; finer < index; ++finer)
-      in_row += level.width, level = g.second.Coarser(level);
+      start += volume.order.Columns(level), level = g.second.Coarser(level);
     const LookupWindow window = g.WindowAt(level, xy[0], xy[1]);
-    const int x = window.left + column,
-              top = kBanded ? VolumeBands::Top(volume.band_pixels.Divide(pixel)) : 0;
     const float fx = window.fraction_x, fy = window.fraction_y;
-    const unsigned start =
-        (n * volume.rows + pixel) * volume.pitch + (kBanded ? in_row : level.start) + x;
     float above = 0;
-#pragma unroll 1
-    for (int first = 0; first <= g.rows; first += kAtOnce) {
-      T stored[kAtOnce][2];
-      bool missing[kAtOnce][2];
-#pragma unroll
-      for (int i = 0; i < 2 * kAtOnce; ++i) {
-        const int y = window.top + first + i / 2;
-        const bool exists =
-            Inside(y, level.height) & (first + i / 2 <= g.rows) & Inside(x + i % 2, level.width);
-        const bool is_stored = !kBanded || Inside(y - top, VolumeBands::kKeyRows);
-        const unsigned at = start + 1u * (y - top) * (kBanded ? volume.row_pixels : level.width);
-        stored[i / 2][i % 2] = exists & is_stored ? volume.products[at + i % 2] : T{};
-        missing[i / 2][i % 2] = exists & !is_stored;
-      }
-#pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        const auto cell = [&](int side) {
-          if (!missing[i][side]) return float(stored[i][side]);
-          const int key = level.Pixel(window.top + first + i, x + side);
-          return volume.Product(volume.first + g.first.Offset(n, pixel, 0),
-                                volume.second + g.second.Offset(n, key, 0), g.first.Chunks(),
-                                g.first.pixels, g.second.pixels);
-        };
-        const float own = g.scale * ((1 - fx) * cell(0) + fx * cell(1));
-        const int row = first + i - 1;
-        if (Inside(row, g.rows))
-          staged[threadIdx.x * g.rows + row] = T((1 - fy) * above + fy * own);
-        above = own;
-      }
-    }
+    const auto blend = [&](int row, float left, float right) {
+      const float own = g.scale * ((1 - fx) * left + fx * right);
+      if (Inside(row - 1, g.rows))
+        staged[threadIdx.x * g.rows + row - 1] = T((1 - fy) * above + fy * own);
+      above = own;
+    };
+    const ColumnPair<T> pair{g,    volume, level, int(n), pixel, window.top, window.left + column,
+                             start};
+    kInFours ? pair.ReadFours(blend) : pair.ReadRows(blend);
   }
   __syncthreads();
   const int first = blockIdx.x * kBlockThreads * g.rows;
@@ -141,14 +179,16 @@ template <class T>
 void ReadVolume(const VolumeLookup& op, const GpuCall& call) {
   const LookupGeometry& g = op.geometry;
   const Buffer& costs = call.outputs[0];
-  const bool banded = op.bands.banded;
-  const Volume<T> volume{
-      call.inputs[4].as<T>(),     call.inputs[0].as<T>(),
-      call.inputs[1].as<T>(),     int(op.volume[1] * (banded ? op.volume[2] : 1)),
-      int(op.volume.dims.back()), int(op.bands.row_pixels),
-      Divisor(g.columns),         Divisor(g.second.levels),
-      Divisor(g.first.pixels),    Divisor(VolumeBands::kRows * g.first.width)};
-  Launch(call, banded ? ReadKernel<T, true> : ReadKernel<T, false>,
+  const Volume<T> volume{call.inputs[4].as<T>(),
+                         call.inputs[0].as<T>(),
+                         call.inputs[1].as<T>(),
+                         int(op.volume[op.volume.rank() - 2] * op.order.bands),
+                         op.order,
+                         Divisor(g.columns),
+                         Divisor(g.second.levels),
+                         Divisor(g.first.pixels),
+                         Divisor(VolumeOrder::kRows * g.first.width)};
+  Launch(call, op.order.kind == VolumeOrder::kFours ? ReadKernel<T, true> : ReadKernel<T, false>,
          CeilDiv(costs.elements / g.rows, kBlockThreads), kBlockThreads,
          kBlockThreads * g.rows * sizeof(T), g, volume, call.inputs[3].as(), costs.as<T>(),
          costs.elements);
@@ -161,10 +201,10 @@ void RunGpu(const VolumeKeys& op, const GpuCall& call) {
   const PyramidGeometry& g = op.second.geometry;
   const Buffer& keys = call.outputs[0];
   const int chunk_pieces = kChunkChannels * SizeOf(keys.type) / sizeof(uint4);
-  LaunchThreads(call, KeysKernel, keys.bytes() / sizeof(uint4) / 2, g, op.bands,
-                Divisor(g.Chunks() * chunk_pieces / 2), Divisor(op.keys[op.keys.rank() - 2]),
-                Divisor(op.bands.banded ? op.bands.count : 1), chunk_pieces,
-                call.inputs[0].as<uint4>(), keys.as<uint4>());
+  LaunchThreads(call, KeysKernel, keys.bytes() / sizeof(uint4) / 2, g, op.order,
+                Divisor(g.Chunks() * chunk_pieces / 2), Divisor(op.order.columns),
+                Divisor(op.order.bands), chunk_pieces, call.inputs[0].as<uint4>(),
+                keys.as<uint4>());
 }
 
 template <>

@@ -168,6 +168,9 @@ __device__ __forceinline__ unsigned TapsInside(const ConvolutionAxis& axis, int 
   return bits;
 }
 
+template <class Factors>
+using ConvolvePace = Pace<4, 2, kIsSplit<Factors>>;
+
 struct ProductStep {
   __device__ __forceinline__ void Advance(const Convolution& conv) {
     if (++x == conv.x.kernel) x = 0, ++y;
@@ -241,8 +244,8 @@ __global__ void __launch_bounds__((kIsSplit<Factors> || kWidth == kWidePanel ? 3
     return Factors::Of({term(0), term(1), term(2), term(3)});
   };
   const int steps = product.weights.chunks * conv.Taps();
-  auto sums = GroupProduct<Factors, kWidth, 2, kIsSplit<Factors>>(steps, next_weights, load_pixels,
-                                                                  words_of);
+  auto sums = GroupProduct<Factors, kWidth, ConvolvePace<Factors>>(steps, next_weights, load_pixels,
+                                                                   words_of);
   WriteOutputs(product, sums, {targets[0][threadIdx.x], targets[1][threadIdx.x]}, panel,
                *product.fault);
 }

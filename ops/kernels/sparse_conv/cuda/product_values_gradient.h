@@ -8,6 +8,9 @@
 namespace flowops {
 namespace {
 
+template <int kWidth>
+using ValuesPace = Pace<4, 2, kWidth == kGroupPanel>;
+
 // A warp owns a strip, whose rows g and g + 8 are its channels 2g and 2g + 1.
 template <class Factors, int kWidth, class T = typename Factors::Element>
 __global__ void __launch_bounds__(kProductWarps* kWarp, 1)
@@ -57,7 +60,7 @@ __global__ void __launch_bounds__(kProductWarps* kWarp, 1)
   };
   constexpr int kStepWords = StepWords(kWidth, Factors::kSlices);
   gradient += (int64_t{panel} * tiling.steps + first_step - 1) * kStepWords;
-  const auto sums = GroupProduct<Factors, kWidth>(
+  const auto sums = GroupProduct<Factors, kWidth, ValuesPace<kWidth>>(
       min(tiling.slice_steps, tiling.steps - first_step), [&] { return gradient += kStepWords; },
       load_pixels, words_of);
 

@@ -73,7 +73,7 @@ void Convolve(const GpuCall& call, const ProductTiling& tiling, const SparsePass
   const int64_t blocks = CeilDiv(phase_outputs, tiling.warps * kWarpRows) * tiling.panels *
                          conv.y.stuffing * conv.x.stuffing;
   Launch(call, ProductKernel<Factors, kWidth>, blocks, tiling.warps * kWarp,
-         sizeof(Stages<Factors, kWidth>),
+         sizeof(Stages<Factors, kWidth, ConvolvePace<Factors>>),
          Product<Factors>{conv, weights, image, pass.bias, ScratchAt<int>(call, 0),
                           ScratchAt<Words>(call, sizeof(Words)), sums, tiling.panels, pass.relu});
   if (tiling.narrowed) FinishSums(call, output, ScratchAt<float>(call, tiling.SumsStart()));
@@ -89,7 +89,8 @@ void SumValues(const GpuCall& call, const ValuesTiling& tiling, const SparseRows
   const auto* image = InRuns<Factors>(call, tiling.image, call.inputs[0], tiling.CopyStart());
   float* sums = ScratchAt<float>(call, tiling.SumsStart());
   Launch(call, DenseGradientKernel<Factors, kWidth>, int64_t{tiling.tiles} * tiling.slices,
-         tiling.warps * kWarp, sizeof(Stages<Factors, kWidth>), tiling, image, gradient, sums);
+         tiling.warps * kWarp, sizeof(Stages<Factors, kWidth, ValuesPace<kWidth>>), tiling, image,
+         gradient, sums);
   Launch(call, StoredSumsKernel, csr.rows, kBlockThreads, 0, tiling, csr, ScratchAt<int>(call, 0),
          sums, call.outputs[1].as());
 }

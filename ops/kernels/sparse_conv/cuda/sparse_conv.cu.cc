@@ -227,15 +227,22 @@ __global__ void __launch_bounds__(kThreads, 1)
   }
 }
 
+// A block owns 32 weights, and each warp some of their slices.
 __global__ void SumSlicesKernel(Arranged kernel, int slices, int stored,
                                 const float* __restrict__ sums, float* __restrict__ out) {
+  constexpr int kParts = kBlockThreads / kWarp;
+  __shared__ float parts[kParts][kWarp];
   const bool fault = kernel.HasFault();
-  const int64_t i = GlobalThread();
-  if (i >= stored) return;
-  if (fault) slices = 0;  // none was written
+  const int lane = threadIdx.x % kWarp, part = threadIdx.x / kWarp;
+  const int64_t i = int64_t{blockIdx.x} * kWarp + lane;
+  if (fault || i >= stored) slices = 0;  // none was written
   float sum = fault ? NAN : 0;
 #pragma unroll 8
-  for (int64_t slice = 0; slice < slices; ++slice) sum += sums[slice * stored + i];
+  for (int64_t slice = part; slice < slices; slice += kParts) sum += sums[slice * stored + i];
+  parts[part][lane] = sum;
+  __syncthreads();
+  if (part > 0 || i >= stored) return;
+  for (int other = 1; other < kParts; ++other) sum += parts[other][lane];
   out[i] = sum;
 }
 
@@ -256,27 +263,44 @@ void StreamPastPatches(const SparsePass& pass, const GpuCall& call) {
   });
 }
 
-void StreamPastRows(const SparsePass& pass, const RowTiling& tiling, const GpuCall& call) {
+void StreamPastRows(const SparsePass& pass, const GpuCall& call) {
+  const RowTiling tiling(pass.conv);
   Launch(call, rows::ConvolveKernel, int64_t{tiling.tiles} * tiling.panels, rows::kWarps * kWarp,
-         rows::SharedBytes(tiling), tiling, Arrange(call, tiling, pass), pass.pixels.as(),
+         rows::SharedBytes(tiling, false), tiling, Arrange(call, tiling, pass), pass.pixels.as(),
          pass.bias, pass.relu, call.outputs[0].as());
 }
 
-void StreamValues(const SparsePass& pass, const GpuCall& call) {
+float* SliceSums(const SparsePass& pass, const GpuCall& call) {
+  return static_cast<float*>(call.scratch) + pass.op.ArrangedBytes(pass.conv) / sizeof(float);
+}
+
+void SumSlices(const SparsePass& pass, const GpuCall& call, const Arranged& kernel, int slices) {
+  Launch(call, SumSlicesKernel, CeilDiv(pass.csr.count, kWarp), kBlockThreads, 0, kernel, slices,
+         pass.csr.count, SliceSums(pass, call), call.outputs[1].as());
+}
+
+void SumValuesByPatches(const SparsePass& pass, const GpuCall& call) {
   const GpuTiling tiling(pass.conv);
   const Arranged kernel = Arrange(call, tiling, pass);
-  const int slices = tiling.Slices(), stored = pass.csr.count;
-  float* sums =
-      static_cast<float*>(call.scratch) + pass.op.ArrangedBytes(pass.conv) / sizeof(float);
+  const int slices = tiling.Slices();
   const Staging staging(tiling, call.inputs[0].type);
   WithFloatType(call.inputs[0].type, [&](auto zero) {
     using T = decltype(zero);
     Launch(call, ValuesGradientKernel<T>,
            int64_t{slices} * CeilDiv(pass.conv.filters, GpuTiling::kSliceFilters), kThreads,
-           staging.bytes, tiling, kernel, staging.ahead, slices, stored, call.inputs[0].as<T>(),
-           call.inputs[4].as<T>(), sums);
+           staging.bytes, tiling, kernel, staging.ahead, slices, pass.csr.count,
+           call.inputs[0].as<T>(), call.inputs[4].as<T>(), SliceSums(pass, call));
   });
-  LaunchThreads(call, SumSlicesKernel, stored, kernel, slices, stored, sums, call.outputs[1].as());
+  SumSlices(pass, call, kernel, slices);
+}
+
+void SumValuesByRows(const SparsePass& pass, const GpuCall& call) {
+  const RowTiling tiling(pass.conv);
+  const Arranged kernel = Arrange(call, tiling, pass);
+  Launch(call, rows::ValuesGradientKernel, int64_t{tiling.tiles} * tiling.panels,
+         rows::kWarps * kWarp, rows::SharedBytes(tiling, true), tiling, kernel, pass.csr.count,
+         call.inputs[0].as(), call.inputs[4].as(), SliceSums(pass, call));
+  SumSlices(pass, call, kernel, tiling.tiles);
 }
 
 constexpr char kStreamed[] = "sparse_conv/streamed_weights";
@@ -289,14 +313,16 @@ bool CanUseProducts(const SparsePass& pass) {
   return pass.op.MayUseProducts(pass.precision.type) && GpuRunsProducts();
 }
 
+bool CanStageRows(const SparsePass& pass, bool for_values) {
+  return pass.op.MayStageRows(pass.conv, pass.precision.type) &&
+         rows::SharedBytes(RowTiling(pass.conv), for_values) <=
+             DeviceLimit(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+}
+
 void Convolve(const SparsePass& pass, const GpuCall& call) {
-  const RowTiling tiling(pass.conv);
-  const bool rows_fit =
-      tiling.Fits(pass.precision.type) &&
-      rows::SharedBytes(tiling) <= DeviceLimit(cudaDevAttrMaxSharedMemoryPerBlockOptin);
   ChooseKernel({
-      {"sparse_conv/staged_rows", rows_fit, tiling.Pays(pass.csr.count, pass.op.tf32),
-       [&] { StreamPastRows(pass, tiling, call); }},
+      {SparseConvBase::kStagedRows, CanStageRows(pass, false), true,
+       [&] { StreamPastRows(pass, call); }},
       {kDenseProducts, CanUseProducts(pass), true, [&] { ConvolveByProducts(pass, call); }},
       {kStreamed, true, true, [&] { StreamPastPatches(pass, call); }},
   });
@@ -319,8 +345,10 @@ void RunGpu(const SparseConv2DGrad& op, const GpuCall& call) {
   }
   if (!call.outputs[1].data) return;
   ChooseKernel({
+      {SparseConvBase::kStagedRows, CanStageRows(pass, true), true,
+       [&] { SumValuesByRows(pass, call); }},
       {kDenseProducts, CanUseProducts(pass), true, [&] { SumValuesByProducts(pass, call); }},
-      {kStreamed, true, true, [&] { StreamValues(pass, call); }},
+      {kStreamed, true, true, [&] { SumValuesByPatches(pass, call); }},
   });
 }
 

@@ -17,7 +17,9 @@ struct alignas(8) Slot {
   int source, place;  // of a pixel's first channel, in the image or -1, and in a stage
 };
 
-// Two stages follow it. At the end they make way for an Exchange for each warp.
+constexpr int kDotsAtOnce = 8;
+
+// Two stages follow it, which make way for an Exchange for each warp before or after their use.
 struct alignas(16) Shared {
   __device__ __forceinline__ float* Stages() { return reinterpret_cast<float*>(this + 1); }
 
@@ -26,10 +28,17 @@ struct alignas(16) Shared {
   int targets[RowTiling::kOutputs];
 };
 using Exchange = float[kWarp][kWarpFilters + 4];
+using Dots = float[kDotsAtOnce][kWarp + 4];  // the lanes' parts of some weights' gradients
 
-inline int SharedBytes(const RowTiling& tiling) {
-  return sizeof(Shared) +
-         std::max(2 * tiling.rows * tiling.row_floats * sizeof(float), kWarps * sizeof(Exchange));
+FLOWOPS_INLINE int StageFloats(const RowTiling& tiling) {
+  constexpr int kExchanges = kWarps * sizeof(Exchange) / sizeof(float);
+  const int floats = (tiling.rows * tiling.row_floats + 3) & ~3;
+  return floats > kExchanges ? floats : kExchanges;
+}
+
+inline int SharedBytes(const RowTiling& tiling, bool with_dots) {
+  return sizeof(Shared) + 2 * StageFloats(tiling) * sizeof(float) +
+         with_dots * kWarps * sizeof(Dots);
 }
 
 // Bands count through the whole batch, and so do the rows that are staged.
@@ -68,32 +77,150 @@ __device__ __forceinline__ int LocateTile(const RowTiling& tiling, unsigned firs
 }
 static_assert(RowTiling::kMostSlots <= kWarps * kWarp);
 
-// Starts copying every kWarps-th slot from `begin` to `end`. Padding becomes zeros.
-__device__ __forceinline__ void Request(const Shared& shared, int begin, int end,
-                                        const float* image, int first_channel, int channels,
-                                        float* stage) {
-  const int lane = threadIdx.x % kWarp;
-#pragma unroll 1
-  for (int i = begin; i < end; i += kWarps) {
-    const Slot slot = shared.slots[i];
+using LaneValues = float[kWarpFilters][kLaneOutputs];
+
+// One warp's part in a block's work. The whole block must construct it, and call ForEachRun.
+struct Work {
+  __device__ __forceinline__ Work(const RowTiling& tiling, const float* image)
+      : tiling(tiling), image(image), tile(blockIdx.x) {
+    const int panel = TakeCoordinate(tile, tiling.panels) * RowTiling::kFilters;
+    const int share =
+        4 * CeilDiv(min(tiling.conv.filters - panel, int{RowTiling::kFilters}), 4 * kWarps);
+    first_filter = panel + warp * share, filters = min(share, tiling.conv.filters - first_filter);
+    slots = LocateTile(tiling, tile * RowTiling::kOutputs, shared);
+    __syncthreads();
+#pragma unroll 4
+    for (int slot = warp; slot < slots; slot += kWarps) Request(slot, 0);
+    CommitCopies();
+  }
+
+  // Starts copying a chunk of a pixel. Padding becomes zeros.
+  __device__ __forceinline__ void Request(int index, int chunk) const {
+    const Slot slot = shared.slots[index];
+    const int channel = chunk * RowTiling::kChunk + lane.index;
+    float* to = shared.Stages() + chunk % 2 * StageFloats(tiling) + slot.place + lane.index;
 #pragma unroll
-    for (int channel = lane; channel < lane + RowTiling::kChunk; channel += kWarp) {
-      const bool exists = slot.source >= 0 && first_channel + channel < channels;
-      CopyWordAsync(stage + slot.place + channel,
-                    image + (exists ? slot.source + first_channel + channel : 0), exists);
+    for (int i = 0; i < RowTiling::kChunk; i += kWarp) {
+      // The last channel stands in for any after it, which no weight reads.
+      const unsigned source = max(slot.source, 0) + min(channel + i, tiling.conv.channels - 1);
+      CopyWordAsync(to + i, image + source, slot.source >= 0);
     }
   }
+
+  // Calls `body(j, entries, their count, the first one's index, read)` for runs of at most 32
+  // entries of the warp's filter j. `read(entry, k)` is the pixel that it meets for the lane's
+  // output k.
+  template <class Body>
+  __device__ __forceinline__ void ForEachRun(const Arranged& kernel, Body body) const {
+    const unsigned first = tile * RowTiling::kOutputs, first_row = Place(tiling, first).row;
+    const char* pixels[kLaneOutputs];
+#pragma unroll
+    for (int k = 0; k < kLaneOutputs; ++k) {
+      const Place own(tiling, first + k * kWarp + lane.index);
+      pixels[k] =
+          reinterpret_cast<char*>(shared.Stages() + (own.row - first_row) * tiling.row_floats +
+                                  own.x * RowTiling::kSlotFloats);
+    }
+    const auto read = [&](Entry entry, int k) {
+      return *reinterpret_cast<const float*>(pixels[k] + entry.offset);
+    };
+#pragma unroll 1
+    for (int chunk = 0; chunk < tiling.chunks; ++chunk) {
+      // Lanes j and 16 + j hold the two bounds of filter j.
+      const int own = lane.index % 16;
+      const int bound =
+          own < filters ? kernel.BoundsOf(first_filter + own)[chunk + lane.index / 16] : 0;
+      int begin = __shfl_sync(kWholeWarp, bound, 0),
+          count = __shfl_sync(kWholeWarp, bound, 16) - begin;
+      Entry next{};  // the next run's, loaded while this one is used
+      if (lane.index < count) next = kernel.entries[begin + lane.index];
+      WaitForCopies<0>();
+      __syncthreads();
+      const int coming = chunk + 1 < tiling.chunks ? slots : 0;
+#pragma unroll
+      for (int j = 0; j < kWarpFilters; ++j) {
+        // A few copies at a time never fill the queue that the loads below go through.
+        constexpr int kTurn = 3;
+        if (j * kTurn * kWarps < RowTiling::kMostSlots && j * kTurn * kWarps < coming) {
+#pragma unroll
+          for (int i = 0; i < kTurn; ++i) {
+            if (const int slot = (j * kTurn + i) * kWarps + warp; slot < coming)
+              Request(slot, chunk + 1);
+          }
+        }
+        bool more;
+#pragma unroll 1
+        do {
+          __syncwarp();
+          shared.entries[warp][lane.index] = {
+              next.offset + chunk % 2 * StageFloats(tiling) * int{sizeof(float)}, next.value};
+          const int run_begin = begin, run_count = min(kWarp, count);
+          more = count > kWarp;
+          if (more) {
+            begin += kWarp, count -= kWarp;
+          } else if (j + 1 < kWarpFilters) {
+            begin = __shfl_sync(kWholeWarp, bound, j + 1);
+            count = __shfl_sync(kWholeWarp, bound, 16 + j + 1) - begin;
+          } else {
+            count = 0;
+          }
+          if (lane.index < count) next = kernel.entries[begin + lane.index];
+          __syncwarp();
+          body(j, shared.entries[warp], run_count, run_begin, read);
+        } while (more);
+      }
+      CommitCopies();
+    }
+  }
+
+  // Where lane 4g + t finds filters 4t to 4t + 3 of output 32k + 8i + g in a tensor, or -1.
+  __device__ __forceinline__ int Target(int k, int i) const {
+    const int target = shared.targets[k * kWarp + 8 * i + lane.g];
+    return target >= 0 && 4 * lane.t < filters ? target + first_filter + 4 * lane.t : -1;
+  }
+
+  // In the second stage.
+  __device__ __forceinline__ Exchange& OwnExchange() const {
+    return reinterpret_cast<Exchange*>(shared.Stages() + StageFloats(tiling))[warp];
+  }
+
+  const RowTiling& tiling;
+  const float* image;
+  Shared& shared = *DynamicShared<Shared>();
+  const MmaLane lane;
+  const int warp = WarpInBlock();
+  unsigned tile;
+  int first_filter, filters, slots;
+};
+
+// The vote shows the compiler that the lanes agree.
+__device__ __forceinline__ bool HasFault(const Arranged& kernel) {
+  return __any_sync(kWholeWarp, kernel.HasFault());
 }
 
-__device__ __forceinline__ void WriteOutputs(Shared& shared,
-                                             const float (&sums)[kWarpFilters][kLaneOutputs],
-                                             int first_filter, int count, const float* bias,
-                                             bool relu, bool fault, float* outputs) {
+__global__ void __launch_bounds__(kWarps* kWarp, 1)
+    ConvolveKernel(RowTiling tiling, Arranged kernel, const float* __restrict__ image,
+                   const float* __restrict__ bias, bool relu, float* __restrict__ outputs) {
+  const Work work(tiling, image);
+  const bool fault = HasFault(kernel);
+  LaneValues sums = {};
+  const auto add_run = [&](int j, const Entry* entry, int count, int, auto read) {
+    const Entry* end = entry + count;
+#pragma unroll 1
+    for (Entry own = *entry; entry < end; own = *++entry) {
+#pragma unroll
+      for (int k = 0; k < kLaneOutputs; ++k) sums[j][k] += own.value * read(own, k);
+    }
+  };
+  if (!fault) work.ForEachRun(kernel, add_run);
+  WaitForCopies<0>();
+  __syncthreads();
+
   const MmaLane lane;
-  Exchange& exchange = reinterpret_cast<Exchange*>(shared.Stages())[threadIdx.x / kWarp];
-  const bool exists = 4 * lane.t < count;
+  Exchange& exchange = work.OwnExchange();
   Pack<float, 4> starts{};
-  if (bias && exists) starts = Load<4>(bias + first_filter + 4 * lane.t);
+  if (bias && 4 * lane.t < work.filters) starts = Load<4>(bias + work.first_filter + 4 * lane.t);
+  if (fault) starts = {NAN, NAN, NAN, NAN};
 #pragma unroll
   for (int k = 0; k < kLaneOutputs; ++k) {
     __syncwarp();
@@ -104,106 +231,70 @@ __device__ __forceinline__ void WriteOutputs(Shared& shared,
     }
     __syncwarp();
 #pragma unroll
-    for (int output = lane.g; output < lane.g + kWarp; output += 8) {
-      Pack<float, 4> quad = Load<4>(&exchange[output][4 * lane.t]);
+    for (int i = 0; i < 4; ++i) {
+      Pack<float, 4> quad = Load<4>(&exchange[8 * i + lane.g][4 * lane.t]);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        const float sum = quad[i] + (fault ? NAN : starts[i]);
-        quad[i] = relu && sum < 0 ? 0.0f : sum;
-      }
-      const int target = shared.targets[k * kWarp + output];
-      if (exists && target >= 0) Store(outputs + (target + first_filter + 4 * lane.t), quad);
+      for (int c = 0; c < 4; ++c)
+        quad[c] = relu && quad[c] + starts[c] < 0 ? 0.0f : quad[c] + starts[c];
+      if (const int target = work.Target(k, i); target >= 0) Store(outputs + target, quad);
     }
   }
 }
 
+// `sums` are [tile][stored weight].
 __global__ void __launch_bounds__(kWarps* kWarp, 1)
-    ConvolveKernel(RowTiling tiling, Arranged kernel, const float* __restrict__ image,
-                   const float* __restrict__ bias, bool relu, float* __restrict__ outputs) {
-  Shared& shared = *DynamicShared<Shared>();
-  const int lane = threadIdx.x % kWarp, warp = WarpInBlock(), channels = tiling.conv.channels;
-  unsigned tile = blockIdx.x;
-  const int panel = TakeCoordinate(tile, tiling.panels) * RowTiling::kFilters;
-  const int share =
-      4 * CeilDiv(min(tiling.conv.filters - panel, int{RowTiling::kFilters}), 4 * kWarps);
-  const int first_filter = panel + warp * share,
-            filters = min(share, tiling.conv.filters - first_filter);
-  const int slots = LocateTile(tiling, tile * RowTiling::kOutputs, shared);
-  const int stage_floats = tiling.rows * tiling.row_floats;
-  __syncthreads();
-  Request(shared, warp, slots, image, 0, channels, shared.Stages());
-  CommitCopies();
-  const bool fault = __any_sync(kWholeWarp, kernel.HasFault());  // which shows that lanes agree
-  const char* pixels[kLaneOutputs];
-  const unsigned first_row = Place(tiling, tile * RowTiling::kOutputs).row;
+    ValuesGradientKernel(RowTiling tiling, Arranged kernel, int stored,
+                         const float* __restrict__ image, const float* __restrict__ gradient,
+                         float* __restrict__ sums) {
+  const Work work(tiling, image);
+  const MmaLane lane;
+  LaneValues incoming;
+#pragma unroll
+  for (int i = 0; i < 4 * kLaneOutputs; ++i) {
+    const int target = work.Target(i / 4, i % 4);
+    const Pack<float, 4> quad = target >= 0 ? Load<4>(gradient + target) : Pack<float, 4>{};
+#pragma unroll
+    for (int c = 0; c < 4; ++c) incoming[i % 4 * 4 + c][i / 4] = quad[c];
+  }
+  Exchange& exchange = work.OwnExchange();
 #pragma unroll
   for (int k = 0; k < kLaneOutputs; ++k) {
-    const Place own(tiling, tile * RowTiling::kOutputs + k * kWarp + lane);
-    pixels[k] =
-        reinterpret_cast<char*>(shared.Stages() + (own.row - first_row) * tiling.row_floats +
-                                own.x * RowTiling::kSlotFloats);
+    __syncwarp();
+#pragma unroll
+    for (int j = 0; j < kWarpFilters; j += 4) {
+      Store<4>(&exchange[2 * j + lane.g][4 * lane.t],
+               {incoming[j][k], incoming[j + 1][k], incoming[j + 2][k], incoming[j + 3][k]});
+    }
+    __syncwarp();
+#pragma unroll
+    for (int j = 0; j < kWarpFilters; ++j)
+      incoming[j][k] = Load<4>(&exchange[lane.index][j / 4 * 4])[j % 4];
   }
 
-  float sums[kWarpFilters][kLaneOutputs] = {};
+  Dots& dots = reinterpret_cast<Dots*>(work.shared.Stages() + 2 * StageFloats(tiling))[work.warp];
+  sums += int64_t{work.tile} * stored;
+  const auto add_run = [&](int j, const Entry* entries, int count, int first, auto read) {
 #pragma unroll 1
-  for (int chunk = 0; chunk < tiling.chunks && !fault; ++chunk) {
-    // Lanes j and 16 + j hold the two bounds of filter j.
-    const int bound =
-        lane % 16 < filters ? kernel.BoundsOf(first_filter + lane % 16)[chunk + lane / 16] : 0;
-    int begin = __shfl_sync(kWholeWarp, bound, 0),
-        count = __shfl_sync(kWholeWarp, bound, 16) - begin;
-    Entry next{};  // the next run's, loaded while this one is used
-    if (lane < count) next = kernel.entries[begin + lane];
-    WaitForCopies<0>();
-    __syncthreads();
-    const int coming = chunk + 1 < tiling.chunks ? slots : 0;
+    for (unsigned i = 0; i < count; ++i) {
+      const Entry own = entries[i];
+      float dot = 0;
 #pragma unroll
-    for (int j = 0; j < kWarpFilters; ++j) {
-      // A few copies at a time never fill the queue that the loads below go through.
-      constexpr int kTurn = 3 * kWarps;
-      if (j * kTurn < RowTiling::kMostSlots) {
-        Request(shared, j * kTurn + warp, min((j + 1) * kTurn, coming), image,
-                (chunk + 1) * RowTiling::kChunk, channels,
-                shared.Stages() + (chunk + 1) % 2 * stage_floats);
-      }
-      bool more;
-#pragma unroll 1
-      do {
-        const Entry* entry = shared.entries[warp];
-        __syncwarp();
-        shared.entries[warp][lane] = {next.offset + chunk % 2 * stage_floats * int{sizeof(float)},
-                                      next.value};
-        const Entry* end = entry + min(kWarp, count);
-        more = count > kWarp;
-        if (more) {
-          begin += kWarp, count -= kWarp;
-        } else if (j + 1 < kWarpFilters) {
-          begin = __shfl_sync(kWholeWarp, bound, j + 1);
-          count = __shfl_sync(kWholeWarp, bound, 16 + j + 1) - begin;
-        } else {
-          count = 0;
-        }
-        if (lane < count) next = kernel.entries[begin + lane];
-        __syncwarp();
-#pragma unroll 1
-        for (Entry own = *entry; entry < end;) {
-          float read[kLaneOutputs];
+      for (int k = 0; k < kLaneOutputs; ++k) dot += incoming[j][k] * read(own, k);
+      dots[i % kDotsAtOnce][lane.index] = dot;
+      if (i + 1 < count && (i + 1) % kDotsAtOnce) continue;
+      __syncwarp();
+      float sum = 0;
 #pragma unroll
-          for (int k = 0; k < kLaneOutputs; ++k)
-            read[k] = *reinterpret_cast<const float*>(pixels[k] + own.offset);
-          const float value = own.value;
-          own = *++entry;
-          __syncwarp();  // keeps the loads in flight together
-#pragma unroll
-          for (int k = 0; k < kLaneOutputs; ++k) sums[j][k] += value * read[k];
-        }
-      } while (more);
+      for (int part = 0; part < 8; ++part)
+        sum += Load<4>(&dots[lane.g][8 * lane.t + part / 4 * 4])[part % 4];
+      sum = SumOverLanes(sum, 4);
+      if (lane.t == 0 && lane.g <= i % kDotsAtOnce)
+        sums[first + i / kDotsAtOnce * kDotsAtOnce + lane.g] = sum;
+      __syncwarp();
     }
-    CommitCopies();
-  }
+  };
+  if (!HasFault(kernel)) work.ForEachRun(kernel, add_run);
   WaitForCopies<0>();
-  __syncthreads();
-  WriteOutputs(shared, sums, first_filter, filters, bias, relu, fault, outputs);
 }
 
 }  // namespace rows
