@@ -1,4 +1,4 @@
-"""The time that memory bandwidth or float32 arithmetic alone would take, whichever is longer."""
+"""The time that memory bandwidth or arithmetic alone would take, whichever is longer."""
 
 import functools
 import os
@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from benchmarks.method import medians_in_turns
 
-H100_BYTES_PER_MS, H100_OPERATIONS_PER_MS = 3.01e9, 67e9
+H100_BYTES_PER_MS, H100_OPERATIONS_PER_MS = 3.01e9, 495e9  # the latter in TF32
 
 
 def floor_on_gpu(moved_bytes: int, operations: float) -> float:

@@ -91,7 +91,7 @@ __device__ __forceinline__ void FirstGradient(const LookupGeometry& g, int slice
       AddBox<T, kExact>(g, windows.cells, second, n, level, box, {item(row), item(row + 8)}, list,
                         sums);
     };
-    ForEachGroup<kWarp, 2>(g, level, {corner(0), corner(1)}, {kRowReach, kColumnReach}, add);
+    ForEachGroup(g, level, {corner(0), corner(1)}, {kRowReach, kColumnReach}, add);
   }
   sums.Write(g.first, out, n, {pixel_at(first_place + row), pixel_at(first_place + row + 8)},
              g.scale);

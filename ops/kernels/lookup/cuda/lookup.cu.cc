@@ -5,6 +5,8 @@
 #include "kernels/lookup/cuda/groups.h"
 #include "kernels/lookup/cuda/launches.h"
 #include "kernels/lookup/cuda/patches.h"
+#include "kernels/lookup/cuda/sort.h"
+#include "kernels/lookup/cuda/volume_reads.h"
 
 namespace flowops {
 namespace {
@@ -233,17 +235,47 @@ void LaunchProducts(const CorrelationLookup& op, const GpuCall& call, bool for_c
 
 }  // namespace
 
-void LaunchCosts(const CorrelationLookup& op, const GpuCall& call) {
-  LaunchProducts(op, call, false);
-}
-
 void LaunchCoordsGradient(const CorrelationLookup& op, const GpuCall& call) {
   LaunchProducts(op, call, true);
 }
 
 template <>
 void RunGpu(const CorrelationLookup& op, const GpuCall& call) {
-  LaunchCosts(op, call);
+  LaunchProducts(op, call, false);
+}
+
+WindowOrder SortWindows(const LookupGeometry& g, const GpuCall& call) {
+  return LaunchSort(g, true, call);
+}
+
+template <>
+void RunGpu(const VolumeKeys& op, const GpuCall& call) {
+  const PyramidGeometry& g = op.second.geometry;
+  const Buffer& keys = call.outputs[0];
+  const int chunk_pieces = kChunkChannels * SizeOf(keys.type) / sizeof(uint4);
+  LaunchThreads(call, KeysKernel, keys.bytes() / sizeof(uint4) / 2, g, op.order,
+                Divisor(g.Chunks() * chunk_pieces / 2), Divisor(op.order.columns),
+                Divisor(op.order.bands), chunk_pieces, call.inputs[0].as<uint4>(),
+                keys.as<uint4>());
+}
+
+template <>
+void RunGpu(const VolumeFactor& op, const GpuCall& call) {
+  const Shape& packed = op.packed;
+  LaunchThreads(call, FactorKernel, call.outputs[0].elements / op.kTerms / 4, packed[0], packed[1],
+                packed[2], VolumeSide(packed[2]), op.low_term, call.inputs[0].as(),
+                call.outputs[0].as());
+}
+
+template <>
+void RunGpu(const VolumeLookup& op, const GpuCall& call) {
+  const DType type = call.inputs[0].type;
+  const auto read = type == DType::kFloat32 ? ReadVolume<float> : ReadVolume<__nv_bfloat16>;
+  ChooseKernel({
+      {"lookup/volume", op.geometry.rows <= kMostRows && type != DType::kFloat16, true,
+       [&] { read(op, call); }},
+      {"lookup/windows", true, true, [&] { LaunchProducts(op, call, false); }},
+  });
 }
 
 }  // namespace flowops

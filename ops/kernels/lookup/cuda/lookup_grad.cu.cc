@@ -1,8 +1,10 @@
 // The maps' gradients. One kernel spreads the incoming gradient over each window's cells. Then a
 // block owns 64 pixels of either map and a slice of the channels, and multiplies those weights with
 // the other map on tensor cores. Both are gathers in a fixed order, so they repeat bit for bit.
+#include "core/kernel_choice.h"
 #include "kernels/lookup/cuda/first_gradient.h"
 #include "kernels/lookup/cuda/launches.h"
+#include "kernels/lookup/cuda/merged_products.h"
 #include "kernels/lookup/cuda/second_gradient.h"
 
 namespace flowops {
@@ -128,18 +130,55 @@ void LaunchTypedGradients(const CorrelationLookupGrad& op, const GpuCall& call) 
                 tiles, maps.parts, maps.second_gradient);
 }
 
-}  // namespace
-
 void LaunchMapGradients(const CorrelationLookupGrad& op, const GpuCall& call) {
   WithPrecision(call.inputs[0].type, op.tf32, [&](auto zero, auto exact) {
     LaunchTypedGradients<decltype(zero), decltype(exact)::value>(op, call);
   });
 }
 
+template <class T>
+__global__ void AccumulateKernel(const T* __restrict__ terms, float* __restrict__ sums, int count) {
+  if (GlobalThread() < count) sums[GlobalThread()] += float(terms[GlobalThread()]);
+}
+
+template <class T>
+void AddEachRead(const MergedLookupGrad& op, const GpuCall& call) {
+  const std::vector<Buffer>& out = call.outputs;
+  float* scratch = static_cast<float*>(call.scratch);
+  float* const sums[2] = {BeginSums(call, out[0], scratch),
+                          BeginSums(call, out[1], scratch + out[0].elements)};
+  char* maps = static_cast<char*>(call.scratch) + op.SumBytes(call.inputs[0].type);
+  for (int read = 0; read < op.reads; ++read) {
+    GpuCall own = op.CallForRead(call, read, maps);
+    own.scratch = maps + op.MapElements() * sizeof(T);
+    LaunchMapGradients(op.one_read, own);
+    for (const int map : {0, 1}) {
+      const Buffer& terms = own.outputs[map];
+      LaunchThreads(call, AccumulateKernel<T>, terms.elements, terms.as<T>(), sums[map],
+                    terms.elements);
+    }
+  }
+  for (const int map : {0, 1}) FinishSums(call, out[map], sums[map]);
+}
+
+}  // namespace
+
 template <>
 void RunGpu(const CorrelationLookupGrad& op, const GpuCall& call) {
   if (op.want_first || op.want_second) LaunchMapGradients(op, call);
   if (op.want_coords) LaunchCoordsGradient(op, call);
+}
+
+template <>
+void RunGpu(const MergedLookupGrad& op, const GpuCall& call) {
+  WithPrecision(call.inputs[0].type, op.tf32, [&](auto zero, auto exact) {
+    using T = decltype(zero);
+    ChooseKernel({
+        {"lookup/merged_reads", !op.by_reads, true,
+         [&] { MergeWindows<T, decltype(exact)::value>(op, call); }},
+        {op.kReadByRead, true, true, [&] { AddEachRead<T>(op, call); }},
+    });
+  });
 }
 
 }  // namespace flowops

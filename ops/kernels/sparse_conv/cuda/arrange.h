@@ -53,9 +53,4 @@ struct SparsePass {
   bool relu;
 };
 
-// For a GpuTiling or a RowTiling of the pass's convolution. It takes the values from the call's
-// input 3, and fills the start of its scratch.
-template <class Tiles>
-Arranged Arrange(const GpuCall& call, const Tiles& tiling, const SparsePass& pass);
-
 }  // namespace flowops

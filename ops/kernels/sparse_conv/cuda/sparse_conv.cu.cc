@@ -1,6 +1,7 @@
 // A warp keeps a tile of outputs in registers for each of its filters, and streams their stored
 // weights past a chunk of planes in shared memory, whose bandwidth is the limit. Every output has
 // one owner, so results repeat bit for bit.
+#include "kernels/sparse_conv/cuda/forms.h"
 #include "kernels/sparse_conv/cuda/products.h"
 #include "kernels/sparse_conv/cuda/staged_rows.h"
 #include "kernels/sparse_conv/cuda/staging.h"
@@ -350,6 +351,24 @@ void RunGpu(const SparseConv2DGrad& op, const GpuCall& call) {
       {kDenseProducts, CanUseProducts(pass), true, [&] { SumValuesByProducts(pass, call); }},
       {kStreamed, true, true, [&] { SumValuesByPatches(pass, call); }},
   });
+}
+
+template <>
+void RunGpu(const SparseKernelToDense& op, const GpuCall& call) {
+  const SparseRows csr = op.RowsOf(call);
+  Clear(call, call.outputs[0].data, call.outputs[0].bytes());
+  Launch(call, ToDenseKernel, csr.rows, kBlockThreads, 0, csr, op.Taps(), call.inputs[0].as(),
+         call.outputs[0].as());
+}
+
+template <>
+void RunGpu(const SparseKernelValues& op, const GpuCall& call) {
+  const SparseRows csr = op.RowsOf(call);
+  constexpr int kNanByte = 0xff;
+  CheckCuda(cudaMemsetAsync(call.outputs[0].data, kNanByte, call.outputs[0].bytes(),
+                            static_cast<cudaStream_t>(call.stream)));
+  Launch(call, ValuesKernel, csr.rows, kBlockThreads, 0, csr, op.Taps(), call.inputs[0].as(),
+         call.outputs[0].as());
 }
 
 }  // namespace flowops

@@ -1,10 +1,9 @@
 // Prepares the volume's factors, and reads windows from the volume.
-#include "kernels/lookup/volume.h"
+#pragma once
 
-#include "core/kernel_choice.h"
 #include "cuda/divisor.h"
 #include "kernels/lookup/cuda/groups.h"
-#include "kernels/lookup/cuda/launches.h"
+#include "kernels/lookup/volume.h"
 
 namespace flowops {
 namespace {
@@ -195,35 +194,4 @@ void ReadVolume(const VolumeLookup& op, const GpuCall& call) {
 }
 
 }  // namespace
-
-template <>
-void RunGpu(const VolumeKeys& op, const GpuCall& call) {
-  const PyramidGeometry& g = op.second.geometry;
-  const Buffer& keys = call.outputs[0];
-  const int chunk_pieces = kChunkChannels * SizeOf(keys.type) / sizeof(uint4);
-  LaunchThreads(call, KeysKernel, keys.bytes() / sizeof(uint4) / 2, g, op.order,
-                Divisor(g.Chunks() * chunk_pieces / 2), Divisor(op.order.columns),
-                Divisor(op.order.bands), chunk_pieces, call.inputs[0].as<uint4>(),
-                keys.as<uint4>());
-}
-
-template <>
-void RunGpu(const VolumeFactor& op, const GpuCall& call) {
-  const Shape& packed = op.packed;
-  LaunchThreads(call, FactorKernel, call.outputs[0].elements / op.kTerms / 4, packed[0], packed[1],
-                packed[2], VolumeSide(packed[2]), op.low_term, call.inputs[0].as(),
-                call.outputs[0].as());
-}
-
-template <>
-void RunGpu(const VolumeLookup& op, const GpuCall& call) {
-  const DType type = call.inputs[0].type;
-  const auto read = type == DType::kFloat32 ? ReadVolume<float> : ReadVolume<__nv_bfloat16>;
-  ChooseKernel({
-      {"lookup/volume", op.geometry.rows <= kMostRows && type != DType::kFloat16, true,
-       [&] { read(op, call); }},
-      {"lookup/windows", true, true, [&] { LaunchCosts(op, call); }},
-  });
-}
-
 }  // namespace flowops

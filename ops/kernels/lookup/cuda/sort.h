@@ -1,12 +1,14 @@
 // A stable counting sort of each image's windows, so that every later sum has a fixed order. A
 // block owns a range of bins and reads all the coordinates, twice; each warp reads a run of them.
+#pragma once
+
 #include "cuda/block_scan.h"
-#include "kernels/lookup/cuda/launches.h"
+#include "kernels/lookup/gpu_scratch.h"
 
 namespace flowops {
 namespace {
 
-constexpr int kWarps = 32, kBins = WindowOrder::kBinsPerBlock;
+constexpr int kSortWarps = 32, kBins = WindowOrder::kBinsPerBlock;
 
 // Calls `body(pixel, its bin)` in order. The lanes past `end` get a bin after every block's.
 template <class Body>
@@ -43,9 +45,9 @@ __device__ __forceinline__ unsigned LanesAlike(unsigned lanes, int bin) {
 // pixels and their opposites in the tile. The whole block must call it.
 __device__ __forceinline__ bool IsSmooth(const PyramidGeometry& g, const float* coords) {
   constexpr float kSameFlow = 3;
-  constexpr int kApart = 3, kMostStrays = kWarps * kWarp / 4;
+  constexpr int kApart = 3, kMostStrays = kSortWarps * kWarp / 4;
   constexpr unsigned kGoldenRatio = 0x9e3779b9;
-  __shared__ int strays[kWarps];
+  __shared__ int strays[kSortWarps];
   unsigned y = uint64_t{threadIdx.x * kGoldenRatio} * g.pixels >> 32;
   const int x = TakeCoordinate(y, g.width);
   const int dx = min(x ^ (kApart), g.width - 1) - x;
@@ -60,15 +62,16 @@ __device__ __forceinline__ bool IsSmooth(const PyramidGeometry& g, const float* 
   return SumOverLanes(strays[threadIdx.x % kWarp], kWarp) <= kMostStrays;
 }
 
-__global__ void __launch_bounds__(kWarps* kWarp)
+__global__ void __launch_bounds__(kSortWarps* kWarp)
     SortKernel(PyramidGeometry g, WindowOrder order, bool even_if_smooth,
                const float* __restrict__ coords) {
-  __shared__ int taken[kWarps][kBins];  // a bin's windows: first each warp's, then all before it
-  __shared__ int starts[kBins], earlier_by_warp[kWarps], totals[kBins / kWarp];
+  __shared__ int taken[kSortWarps]
+                      [kBins];  // a bin's windows: first each warp's, then all before it
+  __shared__ int starts[kBins], earlier_by_warp[kSortWarps], totals[kBins / kWarp];
   const int thread = threadIdx.x, warp = thread / kWarp, lane = thread % kWarp;
   unsigned n = blockIdx.x;
   const int first_bin = TakeCoordinate(n, order.bins / kBins) * kBins;
-  const int run = CeilDiv(order.windows, kWarps * kWarp) * kWarp;
+  const int run = CeilDiv(order.windows, kSortWarps * kWarp) * kWarp;
   const int begin = warp * run, end = min(begin + run, order.windows);
   coords += 2 * n * order.windows;
   if (!even_if_smooth && IsSmooth(g, coords)) {
@@ -92,7 +95,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
   if (thread < kBins) {
     int count = 0;
 #pragma unroll
-    for (int i = 0; i < kWarps; ++i) {
+    for (int i = 0; i < kSortWarps; ++i) {
       const int own = taken[i][thread];
       taken[i][thread] = count;
       count += own;
@@ -126,17 +129,12 @@ __global__ void __launch_bounds__(kWarps* kWarp)
 
 WindowOrder LaunchSort(const LookupGeometry& g, bool even_if_smooth, const GpuCall& call) {
   const WindowOrder order(g, call.scratch);
-  Launch(call, SortKernel, int64_t{order.batch} * order.bins / kBins, kWarps * kWarp, 0, g.first,
-         order, even_if_smooth, call.inputs[3].as());
+  Launch(call, SortKernel, int64_t{order.batch} * order.bins / kBins, kSortWarps * kWarp, 0,
+         g.first, order, even_if_smooth, call.inputs[3].as());
   return order;
 }
 
-}  // namespace
-
-WindowOrder SortWindows(const LookupGeometry& g, const GpuCall& call) {
-  return LaunchSort(g, true, call);
-}
-
+// For the products, which need it only in the images whose flow is not smooth.
 WindowOrder SortScatteredWindows(const LookupGeometry& g, const GpuCall& call) {
   // Flow is seldom scattered, so a map is tested only where that is cheap beside its products.
   constexpr double kFewestProducts = 2e9;
@@ -147,4 +145,5 @@ WindowOrder SortScatteredWindows(const LookupGeometry& g, const GpuCall& call) {
   return LaunchSort(g, !g.IsDense(), call);
 }
 
+}  // namespace
 }  // namespace flowops

@@ -1,7 +1,8 @@
 // The forms of a CSR kernel on a GPU. A block owns one row of what it makes.
-#include "kernels/sparse_conv/cuda/arrange.h"
+#pragma once
 
 #include "cuda/block_scan.h"
+#include "kernels/sparse_conv/cuda/arrange.h"
 
 namespace flowops {
 namespace {
@@ -134,8 +135,8 @@ Arranged ArrangeRows(const GpuCall& call, const Tiles& tiling, const SparseRows&
   return kernel;
 }
 
-}  // namespace
-
+// For a GpuTiling or a RowTiling of the pass's convolution. It takes the values from the call's
+// input 3, and fills the start of its scratch.
 template <class Tiles>
 Arranged Arrange(const GpuCall& call, const Tiles& tiling, const SparsePass& pass) {
   if (!pass.transposed) return ArrangeRows(call, tiling, pass.csr);
@@ -149,25 +150,5 @@ Arranged Arrange(const GpuCall& call, const Tiles& tiling, const SparsePass& pas
   return kernel;
 }
 
-template Arranged Arrange(const GpuCall&, const GpuTiling&, const SparsePass&);
-template Arranged Arrange(const GpuCall&, const RowTiling&, const SparsePass&);
-
-template <>
-void RunGpu(const SparseKernelToDense& op, const GpuCall& call) {
-  const SparseRows csr = op.RowsOf(call);
-  Clear(call, call.outputs[0].data, call.outputs[0].bytes());
-  Launch(call, ToDenseKernel, csr.rows, kBlockThreads, 0, csr, op.Taps(), call.inputs[0].as(),
-         call.outputs[0].as());
-}
-
-template <>
-void RunGpu(const SparseKernelValues& op, const GpuCall& call) {
-  const SparseRows csr = op.RowsOf(call);
-  constexpr int kNanByte = 0xff;
-  CheckCuda(cudaMemsetAsync(call.outputs[0].data, kNanByte, call.outputs[0].bytes(),
-                            static_cast<cudaStream_t>(call.stream)));
-  Launch(call, ValuesKernel, csr.rows, kBlockThreads, 0, csr, op.Taps(), call.inputs[0].as(),
-         call.outputs[0].as());
-}
-
+}  // namespace
 }  // namespace flowops

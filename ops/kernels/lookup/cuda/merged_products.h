@@ -4,8 +4,8 @@
 //
 //   first's gradient  += weights   x a patch of keys      kept in registers, and written at the end
 //   second's gradient += weights^T x a strip of queries   added to memory after each patch
-#include "core/kernel_choice.h"
-#include "kernels/lookup/cuda/launches.h"
+#pragma once
+
 #include "kernels/lookup/cuda/merged_weights.h"
 
 namespace flowops {
@@ -289,43 +289,5 @@ void MergeWindows(const MergedLookupGrad& op, const GpuCall& call) {
   FinishSums(call, call.outputs[1], second_sums);
 }
 
-template <class T>
-__global__ void AccumulateKernel(const T* __restrict__ terms, float* __restrict__ sums, int count) {
-  if (GlobalThread() < count) sums[GlobalThread()] += float(terms[GlobalThread()]);
-}
-
-template <class T>
-void AddEachRead(const MergedLookupGrad& op, const GpuCall& call) {
-  const std::vector<Buffer>& out = call.outputs;
-  float* scratch = static_cast<float*>(call.scratch);
-  float* const sums[2] = {BeginSums(call, out[0], scratch),
-                          BeginSums(call, out[1], scratch + out[0].elements)};
-  char* maps = static_cast<char*>(call.scratch) + op.SumBytes(call.inputs[0].type);
-  for (int read = 0; read < op.reads; ++read) {
-    GpuCall own = op.CallForRead(call, read, maps);
-    own.scratch = maps + op.MapElements() * sizeof(T);
-    LaunchMapGradients(op.one_read, own);
-    for (const int map : {0, 1}) {
-      const Buffer& terms = own.outputs[map];
-      LaunchThreads(call, AccumulateKernel<T>, terms.elements, terms.as<T>(), sums[map],
-                    terms.elements);
-    }
-  }
-  for (const int map : {0, 1}) FinishSums(call, out[map], sums[map]);
-}
-
 }  // namespace
-
-template <>
-void RunGpu(const MergedLookupGrad& op, const GpuCall& call) {
-  WithPrecision(call.inputs[0].type, op.tf32, [&](auto zero, auto exact) {
-    using T = decltype(zero);
-    ChooseKernel({
-        {"lookup/merged_reads", !op.by_reads, true,
-         [&] { MergeWindows<T, decltype(exact)::value>(op, call); }},
-        {op.kReadByRead, true, true, [&] { AddEachRead<T>(op, call); }},
-    });
-  });
-}
-
 }  // namespace flowops
