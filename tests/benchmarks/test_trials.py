@@ -5,7 +5,6 @@ from benchmarks import floor, main_rows, table
 from benchmarks.row import Row, twins
 from benchmarks.rows import prroi_pool, warp
 from benchmarks.trial import Settings, Trial, all_rows
-from tests.models.helpers import full_precision  # noqa: F401
 from tests.support.harness import assert_close
 
 

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import shifted_pairs
 from tests.support.external import external
 from tests.training import tiny
 from tf_flowops import io, models, viz

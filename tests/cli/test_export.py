@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.cli.test_commands import command
-from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import shifted_pairs
 from tests.training import tiny
 from tf_flowops import convex_upsample, models
 from tf_flowops.models import _convert

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.cli.test_commands import command, workspace  # noqa: F401
-from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import shifted_pairs
 from tests.support.harness import normal
 from tests.training import own_network, tiny
 from tf_flowops import data, io, models

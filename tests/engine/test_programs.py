@@ -10,7 +10,6 @@ import pytest
 import tensorflow as tf
 
 from tests.engine.tiny import CLIP, Tiny, eagerly
-from tests.models.helpers import full_precision  # noqa: F401
 from tf_flowops import _engine, _native, models
 from tf_flowops._engine import devices, functions, programs
 from tf_flowops._engine.state import State

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.models.helpers import full_precision  # noqa: F401
 from tf_flowops import io
 
 ROOT = Path(__file__).parents[2]

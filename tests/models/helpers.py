@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import tensorflow as tf
 
 from tf_flowops import models
@@ -14,14 +13,6 @@ MAKERS = {
     "raft-small": lambda **options: models.RAFT("small", iterations=2, **options),
     "raft-convex": lambda **options: models.RAFT("small", convex=True, iterations=2, **options),
 }
-
-
-@pytest.fixture(autouse=True)
-def full_precision():
-    before = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    yield
-    tf.config.experimental.enable_tensor_float_32_execution(before)
 
 
 def shifted_pairs(height, width, count=1, seed=0):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import MAKERS, shifted_pairs
 from tf_flowops import geometry, losses, models, pruning
 
 

@@ -11,7 +11,6 @@ import pytest
 import tensorflow as tf
 
 from tests.engine.tiny import CLIP, Tiny, eagerly
-from tests.models.helpers import full_precision  # noqa: F401
 from tf_flowops import _engine, geometry, models, viz
 
 

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tf_flowops
-from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import MAKERS, shifted_pairs
 from tests.stored.record import example_inputs, model_of_every_layer
 from tests.support.harness import assert_all_close, assert_close, normal
 from tf_flowops import export_portable, geometry, interpolation, layers, models, pruning

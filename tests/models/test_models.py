@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.models.helpers import MAKERS, full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import MAKERS, shifted_pairs
 from tests.training.tiny import Tiny
 from tf_flowops import _native, geometry, losses, metrics, models
 from tf_flowops.models.flownet._coarse_to_fine import hidden_layer

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import shifted_pairs
 from tests.support.external import external
 from tf_flowops import io, models
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import shifted_pairs
 from tests.training import own_network, tiny
 from tf_flowops import losses, models, training
 from tf_flowops.training import _learner

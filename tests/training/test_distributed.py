@@ -9,7 +9,6 @@ from pathlib import Path
 import keras
 import pytest
 
-from tests.models.helpers import full_precision  # noqa: F401
 from tests.training import own_network, tiny
 from tf_flowops import models, training
 

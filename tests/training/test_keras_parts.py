@@ -6,7 +6,7 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
-from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import shifted_pairs
 from tests.training import own_network, tiny
 from tf_flowops import losses, metrics, models, training
 

@@ -10,7 +10,6 @@ import keras
 import pytest
 import tensorflow as tf
 
-from tests.models.helpers import full_precision  # noqa: F401
 from tests.training import own_network, tiny
 from tests.training.tiny import contents, read_curve
 from tf_flowops import data, io, losses, models, training

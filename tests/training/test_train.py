@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.models.helpers import full_precision, shifted_pairs  # noqa: F401
+from tests.models.helpers import shifted_pairs
 from tests.training import tiny
 from tests.training.tiny import read_curve
 from tf_flowops import data, io, metrics, models, training
@@ -141,8 +141,7 @@ def test_a_bad_recipe_is_refused(settings):
     ("name", "rate"),
     [("default", 2e-3), ("pwcnet", 4e-4), ("flownetc", 2e-4), ("raft-small-convex", 2e-3)],
 )
-def test_each_model_fits_eight_generated_pairs_under_xla(name, rate, tmp_path):
-    tf.config.experimental.enable_tensor_float_32_execution(True)
+def test_each_model_fits_eight_generated_pairs_under_xla(name, rate, tmp_path, tf32):
     keras.utils.set_random_seed(0)
     textures = data.texture_bank(False, count=8, size=128)
     example = data.Scenes((128, 128), textures=textures, objects=3).render(0, 8).example()

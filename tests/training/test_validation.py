@@ -4,7 +4,6 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.models.helpers import full_precision  # noqa: F401
 from tests.training import tiny
 from tf_flowops import backward_warp, data, io, models, training
 
