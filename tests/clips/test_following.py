@@ -21,6 +21,16 @@ def test_a_lock_finds_the_camera_behind_a_passing_bar(shipped, clip):
     assert following.lock_error(shipped, clip, "similarity") < 0.05
 
 
+def test_a_lock_is_exact_although_the_flow_is_not_and_the_light_fades():
+    first, second = panned([0, 4])
+    frames = [first, 0.6 * second + 0.1]
+    estimator = models.Estimator(
+        lambda pair: tf.zeros_like(pair[0][..., :2]) + np.float32([4.3, -0.2])
+    )
+    (pose,) = estimator.follow_camera(frames, lock=True)
+    assert scenes.distance(pose.matrix, scenes.camera(np.array([[4, 0]]), SIZE)[0], SIZE) < 0.03
+
+
 def test_a_lock_ignores_an_empty_sky(shipped):
     clip = scenes.filmed(scenes.under_a_sky(PICTURE, 0.6), SIZE, 5)
     assert following.lock_error(shipped, clip, "similarity") < 0.2
@@ -74,8 +84,9 @@ def test_a_few_beads_in_noise_are_enough(shipped):
     rng, beads = np.random.default_rng(0), np.zeros((192, 256), "f")
     beads[rng.integers(10, 118, 6), rng.integers(70, 240, 6)] = 2500
     frames = panned([0, 4], cv2.GaussianBlur(beads, (0, 0), 2))
-    (pose,) = shipped.follow_camera(np.uint16(rng.poisson(np.add(frames, 5))), motion="translation")
-    assert pose.fitted and pose.matrix[:2, 2] == pytest.approx([4, 0], abs=0.5)
+    noisy = np.uint16(rng.poisson(np.add(frames, 5)))
+    (pose,) = shipped.follow_camera(noisy, motion="translation", lock=True)
+    assert pose.fitted and pose.matrix[:2, 2] == pytest.approx([4, 0], abs=0.15)
 
 
 def test_an_unknown_motion_is_refused_at_once(shipped):

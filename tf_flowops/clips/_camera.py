@@ -12,7 +12,6 @@ from tf_flowops.clips._fits import Fit, fit
 
 _FITTERS = 4
 _LONGEST_BRIDGE = 12  # frames
-_WIDE_CUTOFF = 5.0  # a fit that leapt between a scene's depths would add shake
 _CLEARLY = 1.1  # times the likeness
 
 
@@ -41,12 +40,12 @@ def poses(
     """A stream with flows from the start is one shot, in which errors do not add up."""
 
     def believed(step: Step, earlier: tf.Tensor, flow: tf.Tensor) -> np.ndarray | None:
-        found = fit(step.job, earlier, step.second, flow, kind=kind, cutoff=_WIDE_CUTOFF)
+        found = fit(step.job, earlier, step.second, flow, kind, is_exact=False)
         return found.matrix if found.likeness() else None
 
     def fitted(step: Step) -> _Fitted:
         direct = step.from_start and fit(
-            step.job, step.start, step.second, step.from_start.forward, kind=kind
+            step.job, step.start, step.second, step.from_start.forward, kind, is_exact=True
         )
         return _Fitted(step, believed(step, step.first, step.flows.forward), direct)
 
