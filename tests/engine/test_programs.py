@@ -13,7 +13,7 @@ from tests.engine.tiny import CLIP, Tiny, eagerly
 from tf_flowops import _engine, _native, models
 from tf_flowops._engine import devices, functions, programs
 from tf_flowops._engine.state import State
-from tf_flowops._native import tf_internals
+from tf_flowops._native import onednn, tf_internals
 
 
 @pytest.fixture
@@ -228,7 +228,7 @@ class Branching(keras.Model):
 @pytest.mark.parametrize("xla", [False, True])
 def test_every_way_to_call_a_trace_gives_the_models_flow(monkeypatch, way, xla):
     if way == "without AVX-512":
-        monkeypatch.setattr(functions, "_onednn_crawls", lambda: True)
+        monkeypatch.setattr(onednn, "crawls", lambda: True)
     monkeypatch.setattr(tf_internals, "calls_by_name", way != "without private names")
     model = Branching()
     expected = eagerly(model, *CLIP[:2])
@@ -261,11 +261,22 @@ def test_a_stored_trace_serves_other_weights_and_damage_only_costs_time(monkeypa
 CONVOLVING = """
 import keras
 import numpy as np
+import tensorflow as tf
 from tf_flowops import models
 frame = np.zeros([16, 16], np.uint8)
 frames = [keras.Input((16, 16, 3)) for _ in range(2)]
 flow = keras.layers.Conv2D(2, 3, padding="same")(keras.layers.Conv2D(32, 1)(frames[0] - frames[1]))
 models.estimate(keras.Model(frames, flow), frame, frame)
+
+model, frames = models.PRESETS["quick"].network(iterations=1), [tf.zeros([1, 16, 16, 3])] * 2
+model(frames)
+
+@tf.function(autograph=False)
+def gradients():
+    with tf.GradientTape() as tape:
+        return tape.gradient(model(frames), model.trainable_weights)
+
+gradients()
 """
 
 
@@ -275,4 +286,23 @@ def test_no_convolution_takes_onednns_reference_kernel(monkeypatch):
         monkeypatch.setenv(name, value)
     done = subprocess.run([sys.executable, "-c", CONVOLVING], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "convolution,ref" not in done.stdout
+    assert "convolution,ref:any,forward" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (keras.layers.Conv2D, {"dilation_rate": (2, 1), "activation": "relu"}),
+        (keras.layers.Conv2D, {"strides": (4, 1), "padding": "same", "use_bias": False}),
+        (keras.layers.Conv2DTranspose, {"strides": 2, "padding": "same"}),
+    ],
+)
+def test_a_layer_that_is_spared_onednns_slow_kernel_is_the_same(monkeypatch, kind, options):
+    layer, images = kind(2, (4, 3), bias_initializer="ones", **options), np.float32(CLIP) / 255
+    expected = layer(images)
+    monkeypatch.setattr(onednn, "crawls", lambda: True)
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [])
+    onednn.spare(layer)
+    np.testing.assert_allclose(layer(images), expected, atol=1e-5)
+    traced = functions.trace(layer, [tf.TensorSpec(images.shape)])
+    assert not any("Conv3D" in node.op for node in traced.nodes)  # since XLA may compile it

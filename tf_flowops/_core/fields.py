@@ -182,3 +182,18 @@ def luminance(image: tf.Tensor) -> tf.Tensor:
         raise ValueError(f"frames must be RGB or grey, with 3 or 1 channels, got {image.shape}")
     # Not a matrix product, which a GPU would round to TF32.
     return tf.reduce_sum(image * [0.2989, 0.5870, 0.1140], axis=-1, keepdims=True)
+
+
+def with_channels(frames: tf.Tensor, channels: int) -> tf.Tensor:
+    """Grey, RGB or RGBA floats as RGB or RGBA, or as they are."""
+    if frames.shape[-1] == channels:
+        return frames
+    colours = tf.concat([frames] * 3, -1) if frames.shape[-1] == 1 else frames[..., :3]
+    return colours if channels == 3 else tf.concat([colours, tf.ones_like(frames[..., :1])], -1)
+
+
+def as_type(frames: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """Floats in [0, 1] as uint8 or uint16, or as they are."""
+    if dtype.is_floating:
+        return frames
+    return tf.cast(tf.clip_by_value(frames, 0.0, 1.0) * dtype.max + 0.5, dtype)

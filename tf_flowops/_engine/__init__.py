@@ -1,7 +1,7 @@
 """Runs a model on arrays: programs, and one stream of frames and flows on the device."""
 
 from tf_flowops._engine.devices import current_device, graph, to_arrays
-from tf_flowops._engine.frames import MAX_PIXELS, as_type, with_channels
+from tf_flowops._engine.frames import MAX_PIXELS
 from tf_flowops._engine.network import Flows, Network
 from tf_flowops._engine.pairs import flow_of_pair, flows_of_pairs
 from tf_flowops._engine.programs import Job, compilations_done, program
@@ -14,7 +14,6 @@ __all__ = [
     "Network",
     "Step",
     "Stream",
-    "as_type",
     "compilations_done",
     "current_device",
     "flow_of_pair",
@@ -22,5 +21,4 @@ __all__ = [
     "graph",
     "program",
     "to_arrays",
-    "with_channels",
 ]

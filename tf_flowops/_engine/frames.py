@@ -97,18 +97,3 @@ def _as_floats(size: tf.Tensor, *pieces: tf.Tensor, layouts: Any, device: str) -
         shapes = ([-1, size[0], size[1], channels] for _, channels in layouts)
         sent = map(tf.reshape, map(tf.identity, joined), shapes)
         return [x if x.dtype.is_floating else tf.cast(x, tf.float32) / x.dtype.max for x in sent]
-
-
-def with_channels(frames: tf.Tensor, channels: int) -> tf.Tensor:
-    """Grey, RGB or RGBA floats as RGB or RGBA, or as they are."""
-    if frames.shape[-1] == channels:
-        return frames
-    colours = tf.concat([frames] * 3, -1) if frames.shape[-1] == 1 else frames[..., :3]
-    return colours if channels == 3 else tf.concat([colours, tf.ones_like(frames[..., :1])], -1)
-
-
-def as_type(frames: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """Floats in [0, 1] as uint8 or uint16, or as they are."""
-    if dtype.is_floating:
-        return frames
-    return tf.cast(tf.clip_by_value(frames, 0.0, 1.0) * dtype.max + 0.5, dtype)

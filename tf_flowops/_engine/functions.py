@@ -1,16 +1,13 @@
 """A traced function, which runs as a graph or with XLA, and can be kept on disk."""
 
 import hashlib
-import os
-import re
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from tf_flowops import _native
-from tf_flowops._native import tf_internals
+from tf_flowops._native import onednn, tf_internals
 
 FunctionDefLibrary = type(tf.compat.v1.GraphDef().library)
 _CAPTURED = "_flowops_captured"
@@ -18,7 +15,8 @@ _CAPTURED = "_flowops_captured"
 
 def trace(function: Callable[..., Any], specs: Sequence[tf.TensorSpec]) -> Any:
     """A `Function`, or a `TfFunction` where TensorFlow lacks what that needs."""
-    traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+    with onednn.as_images():
+        traced = tf.function(function, autograph=False).get_concrete_function(*specs)
     if not tf_internals.calls_by_name:
         return TfFunction(traced)
     nested = traced.graph.as_graph_def().library.function
@@ -58,20 +56,17 @@ class Function:
         variables = len(self._arguments) - len(tensors)
         self._for_xla: list[Any] = ["function", self.name, "Nresources", variables]
         self._for_xla += ["Tconstants", [], "Targs", tensors]
-        config = tf_internals.call_config()
-        self._configs = {True: config.SerializeToString()}
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
-        self._configs[False] = config.SerializeToString()
+        # Grappler would take as long as tracing, and gain a few percent.
+        self._as_graph = "executor_type", "", "config_proto", tf_internals.plain_call_config()
         self.nodes = [node for each in library.function for node in each.node_def]
-        self._shuns_onednn = _onednn_crawls() and any("Conv" in node.op for node in self.nodes)
+        self._shuns_onednn = onednn.crawls() and any("Conv" in node.op for node in self.nodes)
 
-    def run(self, tensors: Sequence[tf.Tensor], optimised: bool = False) -> Any:
+    def run(self, tensors: Sequence[tf.Tensor]) -> Any:
         if self._shuns_onednn and "CPU" in tf.identity(0.0).device:
             # TensorFlow gives no op of a branch to oneDNN.
             branch = ("branches", [self.name], "Tin", self._arguments, "Tout", self._results)
             return self._execute("Case", [tf.constant(0), *tensors], *branch)
-        config = self._configs[optimised]
-        return self._execute(self.name, tensors, "executor_type", "", "config_proto", config)
+        return self._execute(self.name, tensors, *self._as_graph)
 
     def compile(self, tensors: Sequence[tf.Tensor]) -> None:
         inputs = [*tensors, *self.captured]
@@ -118,16 +113,8 @@ class TfFunction:
     name, nodes = "unnamed", ()
 
     def __init__(self, traced: Any) -> None:
-        self._traced, self.captured = traced, traced.captured_inputs
-        self._compiled = tf.function(lambda *tensors: traced(*tensors), jit_compile=True)
-
-    def run(self, tensors: Sequence[tf.Tensor], optimised: bool = False) -> Any:
-        return self._traced(*tensors)
-
-    def run_compiled(self, tensors: Sequence[tf.Tensor]) -> Any:
-        return self._compiled(*tensors)
-
-    compile = run_compiled
+        self.captured, self.run = traced.captured_inputs, lambda tensors: traced(*tensors)
+        self.compile = self.run_compiled = tf.function(self.run, jit_compile=True, autograph=False)
 
     def to_bytes(self, variables: Sequence[tf.Variable]) -> None:
         return None
@@ -156,10 +143,3 @@ def arithmetic() -> tuple[bool, bool]:
     """The settings of TensorFlow that a trace, or a compiled program, freezes."""
     tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
     return tf32, tf_internals.is_deterministic()
-
-
-def _onednn_crawls() -> bool:
-    """Without AVX-512, a convolution by a variable takes its reference kernel, and minutes."""
-    limit = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or ""
-    is_held_back = re.match("SSE|AVX$|AVX2", limit.upper())
-    return bool(is_held_back) or "avx512" not in _native.simd_targets

@@ -14,9 +14,9 @@ import tensorflow as tf
 
 from tf_flowops import geometry
 from tf_flowops._contract import Adapter, Model, Result, offers
-from tf_flowops._core.fields import as_xy, size_of
+from tf_flowops._core.fields import as_xy, size_of, with_channels
 from tf_flowops._engine.devices import Device, graph
-from tf_flowops._engine.frames import BadFramesError, check_size, with_channels
+from tf_flowops._engine.frames import BadFramesError, check_size
 from tf_flowops._engine.programs import Job, Program
 from tf_flowops._engine.state import State
 

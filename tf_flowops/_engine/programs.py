@@ -20,7 +20,7 @@ from tf_flowops._native.tf_internals import is_deterministic
 from tf_flowops._native.xla import is_on_disk, quick_compilation, quick_first_run
 
 _LONG_ON_A_GPU, _LONG_ON_A_CPU = 256, 64  # pairs
-_A_FEW = 16  # pairs. A job of unknown length counts as long once it has had these.
+_A_FEW = 16  # pairs, after which a job of unknown length counts as long
 _OWN_SIZES = 4  # later sizes share one graph, unless their job is known to be long
 
 
@@ -45,7 +45,6 @@ class Job(NamedTuple):
 @dataclasses.dataclass
 class _Size:
     function: Any  # None if the work cannot be traced
-    optimised: bool  # as a graph, which takes as long as tracing it and gains little on a GPU
     done: int = 0  # pairs
     compiled: Future[None] | None = None
     is_loaded: bool = False  # from XLA's cache, which is quicker than starting the graph
@@ -96,8 +95,8 @@ class Program:
         if not size.has_run:
             with self._lock, _compiling(), quick_first_run(size.function.nodes, job.device.name):
                 size.has_run = True
-                return size.function.run(tensors, size.optimised)
-        return size.function.run(tensors, size.optimised)
+                return size.function.run(tensors)
+        return size.function.run(tensors)
 
     def _size(self, job: Job, tensors: Sequence[tf.Tensor]) -> tuple[_Size, bool]:
         """What runs on tensors of this size, and whether it serves no other."""
@@ -107,8 +106,7 @@ class Program:
         if not (is_spare or (setting, own) in self._sizes):
             specs = tuple(map(of_any_size, tensors))
         if (setting, specs) not in self._sizes:
-            optimised = not (job.device.capability or 0 < job.left < _A_FEW)
-            self._sizes[setting, specs] = _Size(self._function(specs, setting), optimised)
+            self._sizes[setting, specs] = _Size(self._function(specs, setting))
         return self._sizes[setting, specs], specs == own
 
     def _function(self, specs: Any, setting: Hashable) -> Any:

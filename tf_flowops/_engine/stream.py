@@ -15,9 +15,9 @@ import tensorflow as tf
 from tf_flowops._contract import Adapter, offers
 from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.background import Ahead, ahead
-from tf_flowops._core.fields import size_of
+from tf_flowops._core.fields import size_of, with_channels
 from tf_flowops._engine.devices import current_device, to_arrays
-from tf_flowops._engine.frames import as_batch, check_range, copy_of, upload, with_channels
+from tf_flowops._engine.frames import as_batch, check_range, copy_of, upload
 from tf_flowops._engine.network import Flows, Network, Runner, with_finite
 from tf_flowops._engine.programs import Job
 from tf_flowops._native.tf_internals import is_deterministic

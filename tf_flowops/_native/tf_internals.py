@@ -34,6 +34,7 @@ tape_may_record = _find("eager.record:could_possibly_record") or (lambda: True)
 enclosing_xla_context = _find("ops.control_flow_ops:get_enclosing_xla_context") or (lambda: None)
 _barrier = _find("tf2xla.python.xla:optimization_barrier", "compiler")
 optimization_barrier = _barrier or (lambda *tensors: tensors)
+uses_onednn = _find("util._pywrap_util_port:IsMklEnabled") or (lambda: True)
 is_saving = getattr(_save_context, "in_save_context", lambda: True)
 
 calls_by_name = bool(_execute) and all(
@@ -53,10 +54,12 @@ def remove_function(name: str) -> None:
     _context().remove_function(name)
 
 
-def call_config() -> Any:
-    """The `ConfigProto` with which a `tf.function` would run."""
+def plain_call_config() -> bytes:
+    """The `ConfigProto` with which a `tf.function` would run, but without Grappler."""
     serialized = _context().function_call_options.config_proto_serialized
-    return tf.compat.v1.ConfigProto.FromString(serialized)
+    config = tf.compat.v1.ConfigProto.FromString(serialized)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return config.SerializeToString()
 
 
 def execute(name: str, count: int, inputs: Sequence[tf.Tensor], *attributes: Any) -> list[Any]:

@@ -7,7 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import geometry, viz
-from tf_flowops._engine import Step, Stream, as_type, graph, program, to_arrays
+from tf_flowops._core.fields import as_type
+from tf_flowops._engine import Step, Stream, graph, program, to_arrays
 
 _FETCHERS = 6
 

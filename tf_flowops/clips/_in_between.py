@@ -9,9 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import geometry, interpolation
-from tf_flowops._core.fields import size_of
+from tf_flowops._core.fields import as_type, size_of, with_channels
 from tf_flowops._core.neighbours import with_neighbours
-from tf_flowops._engine import Network, Step, Stream, as_type, program, to_arrays, with_channels
+from tf_flowops._engine import Network, Step, Stream, program, to_arrays
 from tf_flowops.clips import _candidates, _paths
 from tf_flowops.clips._blend import Blend, trained_blend
 from tf_flowops.clips._candidates import Pair

@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import geometry
-from tf_flowops._core.fields import as_xy, pixel_grid, size_of
-from tf_flowops._engine import Job, as_type, program, to_arrays
+from tf_flowops._core.fields import as_type, as_xy, pixel_grid, size_of
+from tf_flowops._engine import Job, program, to_arrays
 from tf_flowops.clips._opacity import unweighted, weighted
 from tf_flowops.functional import sample
 

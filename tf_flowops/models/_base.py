@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_flowops import _contract, _native, _step, losses, metrics
 from tf_flowops._core.keras_internals import MaskedModel, all_layers, compiled_loss, mark_as_called
+from tf_flowops._native import onednn
 from tf_flowops._native.xla import suggest_tuning
 from tf_flowops.losses import FlowLoss
 from tf_flowops.models import _frozen_layers, _pruned_layers
@@ -285,4 +286,5 @@ class BuiltModel(FlowModel):
         """As Keras's. By default it takes frames of any size, named `first` and `second`."""
         if len(arguments) < 3 and options.get("input_signature") is None:
             options["input_signature"] = [FRAMES_SIGNATURE]
-        super().export(filepath, *arguments, **options)
+        with onednn.as_images():
+            super().export(filepath, *arguments, **options)

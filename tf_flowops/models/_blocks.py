@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tf_flowops._core.keras_internals import replaced
+from tf_flowops._native import onednn
 
 _is_blank = ContextVar("is_blank", default=False)
 
@@ -49,6 +50,8 @@ def built(layer: keras.layers.Layer, channels: int) -> keras.layers.Layer:
     blank = {"kernel_initializer": keras.initializers.Zeros()} if _is_blank.get() else {}
     with replaced(layer, **blank):
         layer.build((None, None, None, channels))
+    if isinstance(layer, keras.layers.Conv2D | keras.layers.Conv2DTranspose):
+        onednn.spare(layer)
     return layer
 
 
