@@ -17,7 +17,7 @@ WEIGHTS = Path(__file__).with_name("blend.keras")
 _WIDTHS = (16, 24, 32, 48, 48, 48)  # from the frames' size down to 1/32
 # Untrained, it takes each frame along its own best matches, and softens nothing.
 _START = (0, -2.5, -2.5, -2.5, -2.5, 0, -2.5, -2.5, -3, -3)
-_SUREST, _TRACE = 35.0, 0.03
+_SUREST, _TRACE = 35.0, 0.02
 
 
 class Shares(NamedTuple):
@@ -28,7 +28,9 @@ class Shares(NamedTuple):
 
     def decided(self) -> "Shares":
         """Without the traces that a softmax always leaves, so that a sure choice is exact."""
-        weights, softness = tf.nest.map_structure(lambda share: tf.nn.relu(share - _TRACE), self)
+        weights, softness = tf.nest.map_structure(
+            lambda share: tf.minimum(share, 3 * tf.nn.relu(share - _TRACE)), self
+        )
         return Shares(_normalised(weights), softness)
 
     def blended(self, pictures: list[tf.Tensor]) -> tf.Tensor:
