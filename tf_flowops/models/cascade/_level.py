@@ -93,9 +93,14 @@ class Level(Block):
 
     def _mask(self, hidden: tf.Tensor, grid: tf.Tensor) -> tf.Tensor:
         """Neighbours outside the map, which would count as zero flow, get no weight."""
-        outside = _margin(grid[:, :, None] + _NEIGHBOURS, size_of(grid)) < 0
-        barred = tf.repeat(_NEVER * tf.cast(outside, hidden.dtype), self.factor**2, axis=-1)
-        return self.mask_head(hidden)[..., : 9 * self.factor**2] + barred
+        (height, width), places = size_of(hidden), self.factor**2
+        outside = _margin(grid[:, :, None] + _NEIGHBOURS, (height, width)) < 0
+        # Broadcast, since an export would store the repeated constant, which outweighs the network.
+        barred = tf.reshape(_NEVER * tf.cast(outside, hidden.dtype), [-1, 9, 1])
+        logits = tf.reshape(
+            self.mask_head(hidden)[..., : 9 * places], [-1, height * width, 9, places]
+        )
+        return tf.reshape(logits + barred, [-1, height, width, 9 * places])
 
 
 def _margin(positions: tf.Tensor, size: Sequence[Any]) -> tf.Tensor:
