@@ -109,6 +109,14 @@ def test_a_black_frame_is_counted(motion, capsys):
         assert transforms()["m02"] == pytest.approx([0, 4, -2, -2, -4, 2], abs=1e-3)
 
 
+def test_a_black_frame_does_not_disturb_a_steady_pan(capsys):
+    frames = np.array([SCENE[:64, 3 * number :][:, :96] for number in range(6)])
+    frames[2] = 0
+    write_folder("a", frames)
+    assert run("stabilize a -o x") == 0
+    assert "zoomed by 1.000, with 1 frame(s)" in capsys.readouterr().out
+
+
 def test_each_shot_and_each_clip_starts_afresh(monkeypatch, capsys):
     monkeypatch.setattr(stabilize, "_TO_SMOOTH", 32 * 48)
     write_folder("a/one", [*shaky()[:3], *shaky(scenes.texture((96, 128), 1))[:3]])

@@ -1,5 +1,7 @@
 """Tracks and the camera's path, with the shipped model."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -87,6 +89,16 @@ def test_a_few_beads_in_noise_are_enough(shipped):
     noisy = np.uint16(rng.poisson(np.add(frames, 5)))
     (pose,) = shipped.follow_camera(noisy, motion="translation", lock=True)
     assert pose.fitted and pose.matrix[:2, 2] == pytest.approx([4, 0], abs=0.15)
+
+
+@pytest.mark.parametrize("task", ["track", "follow_camera", "interpolate"])
+def test_a_task_reads_only_a_few_frames_ahead(task):
+    drawn, (frame,) = itertools.count(), panned([0])
+    frames = ((frame, [0.5]) if task == "interpolate" else frame for _ in drawn)
+    results = getattr(models.Estimator(lambda pair: 0 * pair[0][..., :2]), task)(frames)
+    assert len(list(itertools.islice(results, 30))) == 30
+    results.close()
+    assert next(drawn) < 50
 
 
 def test_an_unknown_motion_is_refused_at_once(shipped):

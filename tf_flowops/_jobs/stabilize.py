@@ -45,7 +45,7 @@ class Steadying(NamedTuple):
 
 @dataclasses.dataclass
 class StabilizeJob:
-    """It reads each clip twice, since the zoom depends on the whole path.
+    """Reads each clip twice, since the zoom depends on the whole path.
 
     Attributes:
         poses: of every frame so far.
@@ -64,10 +64,8 @@ class StabilizeJob:
     def run(self, estimator: models.Estimator, progress: tqdm) -> None:
         job = {"command": "stabilize", **describe(self.output.footage, estimator)}
         job["--scale"] = None if self.options.shrinks else estimator.scale
-        job |= dict(
-            zip(["--motion", "--lock", "--smooth", "--max-zoom"], self.options, strict=False)
-        )
-
+        job |= {"--motion": self.options.motion, "--lock": self.options.lock}
+        job |= {"--smooth": self.options.smooth, "--max-zoom": self.options.max_zoom}
         look = self._stack.stored_look if self._stack else None
         self.output.write(functools.partial(self._frames, estimator, progress), Pace(1), job, look)
 
@@ -148,13 +146,15 @@ class StabilizeJob:
         poses = self.poses[start:]
         if options.lock:
             return np.array([pose.matrix for pose in poses])
-        cuts, views = [number for number, pose in enumerate(poses) if number and pose.cut], []
-        for shot in np.split(np.arange(len(poses)), cuts):
+        # A frame that could not be fitted is no part of the path, and is moved as the one before.
+        is_fitted, views = np.array([pose.fitted for pose in poses]), []
+        fitted = np.flatnonzero(is_fitted)
+        for shot in np.split(fitted, [n for n, k in enumerate(fitted) if n and poses[k].cut]):
             path = np.array([poses[number].step for number in shot]), np.take(times, shot)
             own, zoom = clips.steady_views(*path, size, options.smooth, options.max_zoom)
             views.append(own)
             self.zoom = max(self.zoom, zoom)
-        return np.concatenate(views)
+        return np.concatenate(views)[np.cumsum(is_fitted) - 1]
 
     def _begin_clip(self) -> None:
         self.poses.append(_STILL._replace(cut=bool(self.poses)))
