@@ -85,6 +85,7 @@ class StabilizeJob:
         follow = self._flows if is_dense else self._views
         ways = [follow(clip, estimator, progress) for clip in footage.clips]
         if not is_dense:
+            progress.desc, progress.delay = "writing", 0  # or a quick bar would leave its line open
             progress.reset(len(self.poses) - len(ways))
         job = Job(current_device(), left=footage.pairs)
 
