@@ -16,7 +16,7 @@ from tf_flowops.training.blend._overlays import overlay
 _TIMES = 3  # of each scene, which share its flow
 _OVERLAYS = 96
 _SHARPEST_BEND = 32.0  # px
-_OVERLAY_WEIGHT = 5.0
+_OVERLAY_WEIGHT = 3.0
 
 
 class Lesson(NamedTuple):
@@ -102,7 +102,7 @@ def loss(truth: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
         # The first counts against outlines. The second counts against blur, which is a safe bet.
         total += tf.reduce_mean(tf.abs(made - true), axes) / 2
         detail = tf.nn.avg_pool2d(tf.abs(made) - tf.abs(true), 8, 8, "VALID")
-        total += 0.7 * tf.reduce_mean(tf.abs(detail), axes)
+        total += tf.reduce_mean(tf.abs(detail), axes)
     return tf.math.log1p(50 * total)
 
 
