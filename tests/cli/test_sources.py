@@ -41,6 +41,16 @@ def test_the_colour_scale_does_not_depend_on_the_clock(capsys, name, times):
     assert scales[0] == scales[1] and "is 2 px" not in scales[0]
 
 
+def test_a_gpu_chooses_the_same_colour_scale(capsys, monkeypatch):
+    encode("a.mkv", greys([0, 5, 10, 15, 20, 60, 65, 70]))
+    scales = []
+    for capability in (None, (6, 0)):
+        monkeypatch.setattr("tf_flowops._engine.devices._capability", lambda _, c=capability: c)
+        run("estimate a.mkv --picture out.mp4")
+        scales.append(capsys.readouterr().out)
+    assert scales[0] == scales[1] and "is 2 px" not in scales[0]
+
+
 def test_an_animation_gives_flow_for_a_compositor():
     first, *others = map(Image.fromarray, greys([0, 10, 30]))
     first.save("a.webp", save_all=True, append_images=others, lossless=True)

@@ -26,7 +26,7 @@ def gpu(monkeypatch):
 @pytest.fixture
 def ran(monkeypatch):
     """How the model ran each time. Compilations wait until `ran.compiler` is set."""
-    ways = type("Ways", (list,), {"compiler": threading.Event(), "unseen": []})()
+    ways = type("Ways", (list,), {"compiler": threading.Event()})()
     execute = tf_internals.execute
 
     def noted(name, count, inputs, *attributes):
@@ -34,8 +34,7 @@ def ran(monkeypatch):
             assert ways.compiler.wait(60)
         results = execute(name, count, inputs, *attributes)
         if results and results[0].dtype == tf.bool and inputs[-1].dtype == tf.resource:
-            way = "xla" if name == "XlaLaunch" else "graph"
-            (ways.unseen if "XLA" in threading.current_thread().name else ways).append(way)
+            ways.append("xla" if name == "XlaLaunch" else "graph")
         return results
 
     monkeypatch.setattr(tf_internals, "execute", noted)
@@ -52,7 +51,6 @@ def test_calls_go_on_while_xla_compiles_and_nothing_is_traced_again(gpu, ran):
     _engine.compilations_done()
     flows.append(estimator(*CLIP[:2]))
     assert ran == ["graph"] * 40 + ["xla"] and model.traces.qsize() == 1
-    assert ran.unseen == ["xla"] * 2  # the slow first runs
     np.testing.assert_allclose(flows, [eagerly(model, *CLIP[:2])] * 41, atol=1e-5)
 
 
@@ -193,14 +191,15 @@ def test_our_models_have_a_twin_in_half_precision_and_traces_that_can_be_stored(
     assert State(model.clone(dtype="mixed_float16")).likeness == state.likeness
 
 
-def test_a_stream_goes_on_in_float32_after_an_overflow(gpu):
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_a_stream_goes_on_in_float32_after_an_overflow(gpu, batch_size):
     model = Tiny()
     model.set_weights([np.full([3, 3, 3, 2], 1e4), np.zeros(2)])
-    clip = [CLIP[0] // 100, CLIP[1] // 100, *CLIP[2:4]]
-    results = list(models.Estimator(model, batch_size=1).stream(clip))
-    for number in 1, 2:
-        expected = eagerly(model, *clip[number : number + 2])
-        np.testing.assert_allclose(results[number].forward, expected, atol=1)
+    clip = [*CLIP[:3] // 100, *CLIP[3:5], *CLIP[:4] // 100]
+    results = list(models.Estimator(model, batch_size=batch_size).stream(clip))
+    for number, (result, *pair) in enumerate(zip(results, clip[:-1], clip[1:], strict=True)):
+        rounding = 1 if 2 <= number <= 4 else 8  # of float32, and of float16
+        np.testing.assert_allclose(result.forward, eagerly(model, *pair), atol=rounding)
 
 
 def test_frames_out_of_range_are_refused_and_cost_no_half_precision(gpu):

@@ -9,7 +9,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from tf_flowops import geometry
@@ -84,7 +83,7 @@ class Network:
         return self.half and is_coarse and (device.capability or (0, 0)) >= _HALF_CAPABILITY
 
     def attempt(
-        self, device: Device, compute: Callable[["Runner"], tuple[Outcome, np.ndarray]]
+        self, device: Device, compute: Callable[["Runner"], tuple[Outcome, Any]]
     ) -> Outcome:
         """`compute` also says whether its flow is finite. Where half precision fails, it ends."""
         kept = _kept_by(self.model)

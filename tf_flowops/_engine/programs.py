@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import re
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -74,6 +73,7 @@ class Program:
         self._lock = threading.RLock()
 
     def __call__(self, job: Job, *tensors: tf.Tensor) -> Any:
+        device = job.device.name
         with self._lock:
             size, is_own = self._size(job, tensors)
             if size.function is None:
@@ -81,7 +81,7 @@ class Program:
             if is_own and not size.compiled and job.compiles(size.done):
                 size.is_loaded = not size.has_run and is_on_disk(size.function.name)
                 is_slow = bool(self._variables) and not size.is_loaded
-                size.compiled = _compiler.submit(_compile, size, job, tensors, is_slow)
+                size.compiled = _compiler.submit(_compile, size.function, tensors, device, is_slow)
                 _compilations.add(size.compiled)
             size.done += max(len(tensors[0]), 1)
         if size.compiled and job.xla is not False and (job.xla or not size.has_failed):
@@ -93,7 +93,7 @@ class Program:
                     raise
                 size.has_failed = True  # a fault of the work's own recurs in the graph
         if not size.has_run:
-            with self._lock, _compiling(), quick_first_run(size.function.nodes, job.device.name):
+            with self._lock, _compiling(), quick_first_run(size.function.nodes, device):
                 size.has_run = True
                 return size.function.run(tensors)
         return size.function.run(tensors)
@@ -157,19 +157,11 @@ def _compiling(is_slow: bool = False) -> Iterator[None]:
             _turn.notify_all()
 
 
-def _compile(size: _Size, job: Job, tensors: Sequence[tf.Tensor], is_slow: bool) -> None:
-    function, device = size.function, job.device.name
+def _compile(function: Any, tensors: Sequence[tf.Tensor], device: str, is_slow: bool) -> None:
     if any(each.dtype == tf.resource and each.device != device for each in function.captured):
         raise ValueError(f"XLA needs the model's weights on {device}")
-    with tf.device(device):
-        with _compiling(is_slow), quick_compilation():
-            function.compile(tensors)
-        # The first runs record CUDA graphs, which would hold a caller up for half a second.
-        has_effects = any(re.search("Assign|ResourceScatter", node.op) for node in function.nodes)
-        for _ in range(2) if job.device.capability and size.has_run and not has_effects else ():
-            with _turn:
-                _turn.wait_for(lambda: not _under_way)
-                function.run_compiled(tensors)
+    with _compiling(is_slow), tf.device(device), quick_compilation():
+        function.compile(tensors)
 
 
 def _run_compiled(size: _Size, job: Job, tensors: Sequence[tf.Tensor]) -> Any:

@@ -1,6 +1,7 @@
 """One stream of a clip's frames and flows on the device, which every task over a clip reads."""
 
 import contextlib
+import copy
 import functools
 import itertools
 import math
@@ -78,13 +79,14 @@ class Stream(Iterable[Step]):
         self._backward, self._from_start, self._total = backward, from_start, total
         self._batch_size, self._read_ahead = batch_size if read_ahead else 1, read_ahead
         # The clip's first frame and its latest, and their features by the runner that made them.
-        self._ends: list[tf.Tensor] = []
+        self._ends: tuple[tf.Tensor, ...] = ()
         self._features: tuple[Runner | None, list[tf.Tensor]] = None, []
         self._batches_fit = True
+        self._unchecked: list[tf.Tensor] | None = None  # whether flows are finite. None waits.
 
     def __iter__(self) -> Iterator[Step]:
-        sent = self.stage(self._send, self._batches(), room=2)
-        for steps in self.stage(self._compute, sent, room=2):
+        sent = self.stage(self._send, self._batches(), workers=2, room=3)
+        for steps in self.stage(lambda end: end(), self.stage(self._begin, sent, room=1), room=1):
             yield from steps
 
     def stage(
@@ -139,10 +141,18 @@ class Stream(Iterable[Step]):
         with self._network.memory_explained(arrays[0].shape[1:3]):
             return batch, upload(self._device.name, arrays + arrays[-1:] * spare)[0]
 
+    def _begin(self, sent: tuple[list[_Frame], tf.Tensor]) -> Callable[[], list[Step]]:
+        """Leaves the wait for the device to what it returns, so that the device always has work."""
+        self._unchecked = None
+        before = copy.copy(self)
+        self._unchecked = unchecked = None if is_deterministic() else []
+        steps = self._compute(sent)
+        return lambda: steps if all(to_arrays(*unchecked or ())) else before._compute(sent)
+
     def _compute(self, sent: tuple[list[_Frame], tf.Tensor]) -> list[Step]:
         batch, frames = sent
         if not self._ends:
-            self._ends = [frames, frames]
+            self._ends = frames, frames
             return []
         singly = _each(frames)
         with self._network.memory_explained(frames.shape[1:3]):
@@ -183,10 +193,10 @@ class Stream(Iterable[Step]):
                     job,
                 )
             )
-            self._ends[1] = singly[place]
+            self._ends = self._ends[0], singly[place]
         return steps
 
-    def _match(self, job: Job, frames: tf.Tensor, run: Runner) -> tuple[Any, np.ndarray]:
+    def _match(self, job: Job, frames: tf.Tensor, run: Runner) -> tuple[Any, bool]:
         ways = {"backward": self._backward, "from_start": self._from_start}
         match, sets = functools.partial(run, _match, job, **ways), 1 + self._from_start
 
@@ -204,7 +214,11 @@ class Stream(Iterable[Step]):
         finite, *results = match(frames, *known)
         count = len(known) // sets
         fields, latest = results[:-count], results[-count:]
-        return (fields, (run, known[:-count] + latest)), to_arrays(finite)[0]
+        outcome = fields, (run, known[:-count] + latest)
+        if self._unchecked is None:
+            return outcome, to_arrays(finite)[0]
+        self._unchecked.append(finite)
+        return outcome, True
 
 
 def _encode(model: Adapter, frames: tf.Tensor, blank: bool) -> list[tf.Tensor]:

@@ -1,15 +1,17 @@
 """One colour scale for a whole clip, chosen before its first picture is drawn."""
 
 import contextlib
+import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
 
 from tf_flowops import interpolation, io, models
 from tf_flowops._core.background import ahead
+from tf_flowops._engine import current_device
 from tf_flowops._jobs.footage import Footage
 from tf_flowops.io.internal import to_floats
 
@@ -18,8 +20,10 @@ _PERCENTILE = 99.9  # a few wrong vectors do not set the scale
 # The floor, under which a model's noise on a still scene would be drawn in strong colours.
 _LEAST_PIXELS, _LEAST_SHARE_OF_DIAGONAL = 2.0, 0.002
 
+_Stream = Callable[..., Iterable[models.PairFlow]]
 
-def colour_scale(footage: Footage, stream: Callable[..., Iterable[models.PairFlow]]) -> float:
+
+def colour_scale(footage: Footage, stream: _Stream) -> float:
     """The length in pixels of the fastest motion in a few pairs, none of which is a scene cut.
 
     `stream` is the job's own, since another would need another program.
@@ -29,12 +33,10 @@ def colour_scale(footage: Footage, stream: Callable[..., Iterable[models.PairFlo
     with contextlib.suppress(io.FileFormatError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         pairs = ahead(lambda pair: [frame.read() for frame in pair], footage.samples(_SAMPLES))
-        for first, second in pairs:
-            if first.shape[:2] == second.shape[:2]:
-                scale = max(scale, _LEAST_SHARE_OF_DIAGONAL * math.hypot(*first.shape[:2]))
-                (result,) = stream([first, second])
-                speeds = np.linalg.norm(np.asarray(result.forward)[::4, ::4], axis=-1)
-                samples.append((float(np.percentile(speeds, _PERCENTILE)), first, second))
+        for (first, second), result in _flows(pairs, stream):
+            scale = max(scale, _LEAST_SHARE_OF_DIAGONAL * math.hypot(*first.shape[:2]))
+            speeds = np.linalg.norm(np.asarray(result.forward)[::4, ::4], axis=-1)
+            samples.append((float(np.percentile(speeds, _PERCENTILE)), first, second))
     for speed, first, second in sorted(samples, key=lambda sample: -sample[0]):
         if speed > scale:
             flows = [result.forward for result in stream([first, second, first])]
@@ -43,3 +45,16 @@ def colour_scale(footage: Footage, stream: Callable[..., Iterable[models.PairFlo
                 if not interpolation.is_scene_cut(*(np.asarray(a)[None] for a in arrays))[0]:
                     scale = speed
     return float(f"{scale:.3g}")  # as printed, so that --max-magnitude can repeat it
+
+
+def _flows(
+    pairs: Iterator[list[np.ndarray]], stream: _Stream
+) -> Iterator[tuple[list[np.ndarray], models.PairFlow]]:
+    """A GPU has whole batches to fill, so there the pairs after the first run as one clip."""
+    more = 0
+    for pair in pairs:
+        size, group = pair[0].shape[:2], [pair, *itertools.islice(pairs, more)]
+        group = [both for both in group if all(frame.shape[:2] == size for frame in both)]
+        results = stream(itertools.chain(*group))
+        yield from zip(group, itertools.islice(results, 0, None, 2), strict=True)
+        more = _SAMPLES if current_device().capability else 0

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from tf_flowops import io, models
+from tf_flowops import clips, io, models
 from tf_flowops._contract import require_uncertainty
 from tf_flowops._core.background import Ahead
 from tf_flowops._core.files import extension
@@ -113,7 +114,9 @@ class FlowJob:
         )
         rim = self.max_magnitude
         if self._video and rim is None:
-            rim = colour_scale(self.footage, stream)
+            with ThreadPoolExecutor(1) as meanwhile:
+                meanwhile.submit(clips.prepare_pictures)
+                rim = colour_scale(self.footage, stream)
         with contextlib.ExitStack() as stack:
             for folder in folders.values():
                 stack.enter_context(folder)
@@ -199,7 +202,7 @@ class FlowJob:
             look = video.look if self.beside else Look(video.look.pixel_aspect)
             sound = Sound(video, zero) if self.beside else None
         frames = (picture._replace(time=picture.time - zero) for picture in pictures)
-        write_frames(path, frames, self.footage.rate, look, self.quality, sound)
+        write_frames(path, frames, self.footage.rate, look, self.quality, sound, not self.beside)
 
 
 def _names_a_video(path: Path) -> bool:

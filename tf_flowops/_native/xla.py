@@ -128,10 +128,11 @@ def quick_first_run(nodes: Iterable[Any] = (), device: str = "") -> Iterator[Non
         _first_runs.append(own)
         os.environ.update(own)
     try:
-        with ThreadPoolExecutor() as threads:
-            for kernel in _kernels(nodes):
-                threads.submit(_run_once, device, *kernel)
-            yield
+        threads = ThreadPoolExecutor()
+        for kernel in _kernels(nodes):
+            threads.submit(_run_once, device, *kernel)
+        threads.shutdown(wait=False)
+        yield
     finally:
         with _first_runs_lock:
             _first_runs.remove(own)

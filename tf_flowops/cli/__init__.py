@@ -46,6 +46,7 @@ def run() -> NoReturn:
     if sys.argv[1:2] not in (["train"], ["demo"]):
         # cuDNN then plans each convolution in one way, and not in every way that it knows.
         os.environ.setdefault("TF_CUDNN_DETERMINISTIC", "1")
+        os.environ.setdefault("TF_CUDNN_USE_AUTOTUNE", "0")
     tune_xla()
     status: Any = 0
     try:

@@ -2,7 +2,7 @@
 
 from tf_flowops.clips._blend import Blend
 from tf_flowops.clips._camera import Pose, poses
-from tf_flowops.clips._flows import PairFlow, pair_flows
+from tf_flowops.clips._flows import PairFlow, pair_flows, prepare_pictures
 from tf_flowops.clips._in_between import InBetween, checked_wish, in_between
 from tf_flowops.clips._moving import moved
 from tf_flowops.clips._steadying import steady_views
@@ -19,6 +19,7 @@ __all__ = [
     "moved",
     "pair_flows",
     "poses",
+    "prepare_pictures",
     "steady_views",
     "tracks",
 ]

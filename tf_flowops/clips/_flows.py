@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from tf_flowops import geometry, viz
 from tf_flowops._core.fields import as_type
-from tf_flowops._engine import Step, Stream, graph, program, to_arrays
+from tf_flowops._engine import Job, Step, Stream, current_device, graph, program, to_arrays
 
-_FETCHERS = 6
+_FETCHERS = 8  # each waits for the batches that the device has before it
 
 
 class PairFlow(NamedTuple):
@@ -48,6 +48,11 @@ def pair_flows(
         return PairFlow(*(None if array is None else array[0] for array in arrays))
 
     return stream.stage(fetch, stream, _FETCHERS, _FETCHERS)
+
+
+def prepare_pictures() -> None:
+    """Loads their kernels, which takes a GPU a second or two."""
+    _picture(Job(current_device(), xla=False), tf.zeros([1, 8, 8, 2]), tf.ones([]))
 
 
 _occluded = graph(geometry.occluded_by_consistency)

@@ -19,7 +19,7 @@ from tf_flowops.clips._fades import faded
 from tf_flowops.clips._opacity import unweighted, weighted
 from tf_flowops.clips._sums import extremes, of_each
 
-_FETCHERS = 3
+_FETCHERS = 4
 _MADE_AHEAD = 4  # further frames of a pair are made when they are asked for, to bound the memory
 _STILL = 0.01001  # of the contrast: frames that differ no more anywhere show a codec's noise
 _CUT_SIDE = 480  # pixels, the most at which cuts are sought

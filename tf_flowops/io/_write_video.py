@@ -39,6 +39,8 @@ class _Codec(NamedTuple):
 
 # Without B-frames, packets are in the order of time, and every container gets the durations right.
 _H264 = _Codec("libx264", {"preset": "superfast", "bf": "0"}, (51, 8), keeps_pixel_aspect=True)
+# For smooth pictures, such as those of flow, this takes a third less work and half the room.
+_SMOOTH = {"preset": "ultrafast", "x264-params": "cabac=1:deblock=0,0"}
 _VP9 = _Codec("libvpx-vp9", {"deadline": "realtime", "cpu-used": "6", "row-mt": "1"}, (63, 6))
 _MOTION_JPEG = _Codec("mjpeg", {}, (12, 1), ("qmin", "qmax"), siting="center")
 _CONTAINERS = {
@@ -97,6 +99,7 @@ def write_frames(
     look: Look,
     quality: int = QUALITY,
     sound: Sound | None = None,
+    is_smooth: bool = False,
 ) -> None:
     """Writes each frame at its own time. Other threads read, convert and encode the frames.
 
@@ -109,6 +112,8 @@ def write_frames(
         write_stack(path, (frame.read() for frame in frames), look.stack)
         return
     kind, codec, sound_encoder = _CONTAINERS[suffix]
+    if is_smooth and codec is _H264:
+        codec = codec._replace(options=codec.options | _SMOOTH)
     with unnamed_until_whole(path) as file, contextlib.ExitStack() as stack:
         muxer, first = Muxer(path, file, kind), next(frames)
         encoder = _Encoder(muxer, codec, first.read().shape[:2], rate, look, quality)
