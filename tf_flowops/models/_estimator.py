@@ -1,5 +1,6 @@
 """Flow for frames that are held as arrays."""
 
+import functools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +17,8 @@ from tf_flowops._core.files import PathLike
 from tf_flowops.clips import InBetween, PairFlow, Pose, Track
 from tf_flowops.geometry import KINDS
 from tf_flowops.models._load import load
+
+_LARGEST_KEPT_BLOCK = (32 << 20) - (64 << 10)  # bytes
 
 
 class Estimator:
@@ -49,6 +52,7 @@ class Estimator:
         self._wishes = scale, xla, half
         self._batch_size = batch_size if batch_size is None else integer("batch_size", batch_size)
         self._options = options
+        _spare_page_faults()
 
     @property
     def scale(self) -> float:
@@ -205,6 +209,12 @@ def estimate(
             and `initial_flow`.
     """
     return Estimator(model, scale=scale, **options)(first, second)
+
+
+@functools.cache
+def _spare_page_faults() -> None:
+    """glibc keeps freed memory up to twice its largest block, and else maps pages for each pair."""
+    np.empty(_LARGEST_KEPT_BLOCK, np.uint8)
 
 
 def _parted(options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, tf.Tensor]]:
