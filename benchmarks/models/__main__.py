@@ -1,4 +1,4 @@
-"""Times each job in turn. With a GPU, what mostly waits for one core runs beside other jobs."""
+"""Times each job in turn. With a GPU, those that need only one core run side by side."""
 
 import contextlib
 import dataclasses
@@ -17,7 +17,12 @@ import typer
 
 from benchmarks import records
 from benchmarks.models import footage, job, worker
-from benchmarks.models.commands import FLOORS, OURS, PEER, built_library, seconds_until, timed
+from benchmarks.models.commands import FLOORS, OURS, PEER, Timed, built_library, timed
+
+_TASKS = {
+    "stabilize": (job.STABILIZE, job.STABILIZE_RATE),
+    "interpolate": (job.INTERPOLATE, job.INTERPOLATE_RATE),
+}
 
 
 @dataclasses.dataclass
@@ -54,38 +59,29 @@ class Run:
 
     def floor(self, column: str) -> None:
         if self.wants(job.FLOOR):
-            self.note(job.FLOOR, column, min(timed("-c", FLOORS[column]).seconds for _ in "12"))
+            self.note(job.FLOOR, column, timed("-c", FLOORS[column]).seconds)
 
-    def pair(self, column: str) -> None:
-        folder, rows = self._new_folder(), (job.FIRST_PAIR, job.LATER_PAIR)
-        command = self._command(column, "estimate", *self.images, "--output", folder / "flow.npy")
-        for row in rows if self.wants(*rows) else ():
-            self.note(row, column, timed(*command, cache=folder).seconds)
+    def pair(self, column: str, row: str) -> None:
+        if self.wants(row, job.LATER_PAIR):
+            self.note(
+                row, column, self._timed(column, "pair.npy", "estimate", *self.images).seconds
+            )
 
-    def video(self, column: str) -> None:
+    def video(self, column: str, row: str) -> None:
         """The peer keeps nothing for a later run, so it runs once."""
-        if self.wants(job.FIRST_VIDEO, job.LATER_VIDEO, job.VIDEO_RATE):
-            folder = self._new_folder()
-            command = self._command(column, "estimate", self.clip, "--picture", folder / "flow.mp4")
-            run = timed(*command, cache=folder)
-            self.note(job.FIRST_VIDEO, column, run.seconds)
-            if column in self.models:
-                run = timed(*command, cache=folder)
-                self.note(job.LATER_VIDEO, column, run.seconds)
-            self.note(job.VIDEO_RATE, column, run.rate)
+        if self.wants(row, job.LATER_VIDEO, job.VIDEO_RATE):
+            run = self._timed(column, "flow.mp4", "estimate", self.clip, option="--picture")
+            self.note(row, column, run.seconds)
+            if row == job.LATER_VIDEO or column not in self.models:
+                self.note(job.VIDEO_RATE, column, run.rate)
 
-    def task(self, column: str, name: str, *rows: str) -> None:
-        if self.wants(*rows):
-            folder = self._new_folder()
-            command = self._command(column, name, self.clip, "--output", folder / "made.mp4")
-            for row, figure in zip(rows, timed(*command, cache=folder), strict=True):
-                self.note(row, column, figure)
-
-    def training(self) -> None:
-        folder, rows = self._new_folder(), (job.FIRST_TRAINING, job.LATER_TRAINING)
-        for number, row in enumerate(rows) if self.wants(*rows) else ():
-            command = *OURS, "train", "--output", folder / f"run{number}"
-            self.note(row, "ours", seconds_until("first step", *command, cache=folder))
+    def task(self, name: str, is_timed: bool) -> None:
+        """An untimed run on a few frames fills the caches."""
+        if self.wants(*_TASKS[name]):
+            part = ("--end", "10") if is_timed else ("--end", "0.4", "--xla")
+            run = self._timed("ours", f"{name}.mp4", name, self.clip, *part)
+            for row, figure in zip(_TASKS[name], run, strict=True) if is_timed else ():
+                self.note(row, "ours", figure)
 
     def warm(self, stack: contextlib.ExitStack, column: str, *call: Any) -> Callable[[], None]:
         """Prepares jobs in a process of their own, and returns what times them."""
@@ -98,13 +94,15 @@ class Run:
 
         return measure
 
-    def _command(self, column: str, name: str, *words: Any) -> list[Any]:
-        if column in self.models:
-            return [*OURS, name, *words, "--model", self.models[column]]
-        return [*PEER, *(word for word in words if isinstance(word, Path))]
-
-    def _new_folder(self) -> Path:
-        return Path(tempfile.mkdtemp(dir=self.folder))
+    def _timed(self, column: str, made: str, *words: Any, option: str = "--output") -> Timed:
+        """Commands that make the same file share their caches."""
+        target = self.folder / column / Path(made).stem / made
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        if column not in self.models:
+            return timed(*PEER, *words[1:], target)
+        options = option, target, "--model", self.models[column]
+        return timed(*OURS, *words, *options, cache=target.parent)
 
 
 def in_python(run: Run, columns: list[str]) -> list[tuple[Any, ...]]:
@@ -123,25 +121,33 @@ def in_python(run: Run, columns: list[str]) -> list[tuple[Any, ...]]:
 
 
 def measure_all(run: Run, columns: list[str]) -> None:
-    commands = [column for column in columns if column != "compiled"]
+    ours = [column for column in columns if column in run.models]
+    peers = [column for column in columns if column == "eager"]
+    tasks = list(_TASKS) if run.gpu and "ours" in columns else []
     with contextlib.ExitStack() as stack, ThreadPoolExecutor(16 if run.gpu else 1) as threads:
 
         def start(*call: Any) -> Future[Any]:
             return threads.submit(run.attempt, *call)
 
-        starts = [start(run.pair, column) for column in commands]
+        # torch.compile takes over a minute, mostly on one core, so only its own rows wait for it.
+        prepared = [(each[0], start(run.warm, stack, *each)) for each in in_python(run, columns)]
+        fills = [start(run.task, name, False) for name in tasks]
+        starts = [start(run.pair, column, job.FIRST_PAIR) for column in ours + peers]
+        wait(starts + [future for column, future in prepared if column != "compiled"])
+        starts = [start(run.pair, column, job.LATER_PAIR) for column in ours + peers]
         starts += [start(run.floor, column) for column in columns if column in FLOORS]
-        prepared = [start(run.warm, stack, *each) for each in in_python(run, columns)]
-        trained = [start(run.training)] if run.gpu and "ours" in columns else []
-        wait(starts if run.gpu else prepared + starts)
-        for column in reversed(commands):  # the peer first, which needs few cores
-            run.attempt(run.video, column)
-            wait(trained)
-        for column in run.models.keys() & columns if run.gpu else ():
-            run.attempt(run.task, column, "interpolate", job.INTERPOLATE, job.INTERPOLATE_RATE)
-            run.attempt(run.task, column, "stabilize", job.STABILIZE, job.STABILIZE_RATE)
-        for measure in filter(None, [each.result() for each in prepared]):
-            run.attempt(measure)
+        # These end while the peer's video is still starting, on one core.
+        starts += [start(run.video, column, job.FIRST_VIDEO) for column in peers]
+        wait(starts + fills)
+        for column in ours:
+            run.attempt(run.video, column, job.FIRST_VIDEO)
+        for name in tasks:
+            run.attempt(run.task, name, True)
+        for column in ours:
+            run.attempt(run.video, column, job.LATER_VIDEO)
+        for _, future in prepared:
+            if measure := future.result():
+                run.attempt(measure)
 
 
 def main(

@@ -1,12 +1,10 @@
 """Jobs in a process of their own, timed from outside: from its start to its exit."""
 
-import contextlib
 import os
 import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,41 +23,26 @@ class Timed(NamedTuple):
 
 
 def timed(*arguments: str | Path, cache: Path | None = None) -> Timed:
-    start, first, rate, said = time.perf_counter(), None, None, ""
-    with _running(arguments, cache) as process:
-        for said in process.stdout or ():
-            if not first and (shown := re.search(r"\| ([1-9]\d*)/(\d+) ", said)):
-                first = time.perf_counter(), int(shown[2]) - int(shown[1])
-            if first and said.startswith("Wrote"):
-                rate = first[1] / (time.perf_counter() - first[0])
-        if process.wait():
-            raise RuntimeError(f"{process.args!r} failed: {said}")
-    return Timed(time.perf_counter() - start, rate)
-
-
-def seconds_until(words: str, *arguments: str | Path, cache: Path) -> float:
-    start, said = time.perf_counter(), ""
-    with _running(arguments, cache) as process:
-        for said in process.stdout or ():
-            if words in said:
-                return time.perf_counter() - start
-    raise RuntimeError(f"{process.args!r} ended early: {said}")
-
-
-@contextlib.contextmanager
-def _running(arguments: tuple[str | Path, ...], cache: Path | None) -> Iterator[subprocess.Popen]:
     variables = {"PYTHONUNBUFFERED": "1"} | ({"TF_FLOWOPS_CACHE": str(cache)} if cache else {})
+    command, start = [sys.executable, *arguments], time.perf_counter()
+    first, rate, said = None, None, b""
     with subprocess.Popen(
-        [sys.executable, *arguments],
+        command,
+        bufsize=0,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        text=True,
         env=os.environ | variables,
     ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+        # Not by lines, since a progress bar ends its line only when it draws the next.
+        while process.stdout and (more := process.stdout.read(1 << 16)):
+            said += more
+            if not first and (shown := re.search(rb"\| ([1-9]\d*)/(\d+) ", said)):
+                first = time.perf_counter(), int(shown[2]) - int(shown[1])
+            if first and not rate and b"Wrote" in said:
+                rate = first[1] / (time.perf_counter() - first[0])
+    if process.returncode:
+        raise RuntimeError(f"{command} failed: {said[-2000:].decode(errors='replace')}")
+    return Timed(time.perf_counter() - start, rate)
 
 
 def built_library() -> str:

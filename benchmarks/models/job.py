@@ -18,17 +18,15 @@ LATER_PAIR = "two 436×1024 images to a flow file, later"
 FIRST_VIDEO = "the clip to a flow video, the first time"
 LATER_VIDEO = "the clip to a flow video, later"
 VIDEO_RATE = "the clip to a flow video, from the first result on"
-INTERPOLATE = "`interpolate` on the clip, the first time"
+INTERPOLATE = "`interpolate` on the clip's first 10 s, later"
 INTERPOLATE_RATE = "`interpolate`, from its first result on"
-STABILIZE = "`stabilize` on the clip, the first time"
+STABILIZE = "`stabilize` on the clip's first 10 s, later"
 STABILIZE_RATE = "`stabilize`, from its first result on"
 SLOWEST = "the slowest `estimate` of a 436×1024 pair after the first"
 ESTIMATE = "warm: a 436×1024 pair, uint8 arrays to array"
 ESTIMATE_FLOATS = "warm: a 436×1024 pair, float32 arrays to array"
 STREAM = "warm: the clip's frames to flow arrays, as a stream"
 ON_DEVICE = "warm, compiled by hand: a 436×1024 pair on the device"
-FIRST_TRAINING = "`train`, to the first step, the first time"
-LATER_TRAINING = "`train`, to the first step, later"
 UNITS = {
     **dict.fromkeys([FIRST_VIDEO, LATER_VIDEO], "s"),
     VIDEO_RATE: "pairs/s",
@@ -40,7 +38,6 @@ UNITS = {
     **dict.fromkeys([SLOWEST, ESTIMATE, ESTIMATE_FLOATS], "ms"),
     STREAM: "pairs/s",
     ON_DEVICE: "ms",
-    **dict.fromkeys([FIRST_TRAINING, LATER_TRAINING], "s"),
 }
 IN_THE_README = (FIRST_VIDEO, LATER_VIDEO, VIDEO_RATE, LATER_PAIR, ESTIMATE, ON_DEVICE)
 ON_A_CPU_IN_THE_README = (FIRST_VIDEO, LATER_PAIR, ESTIMATE)
@@ -84,7 +81,7 @@ def milliseconds(
     return 1e3 * statistics.median(times) / 5
 
 
-def rate(results: Iterator[object], seconds: float = 2.0) -> float:
+def rate(results: Iterator[object], seconds: float = 1.5) -> float:
     """Results a second, from the first on."""
     next(results)
     start = time.perf_counter()
