@@ -28,6 +28,19 @@ __device__ __forceinline__ float Exp2(float x) {
   return x;
 }
 
+// Loads 16 bytes that no thread writes, and brings the 256 around them into the L2 cache.
+__device__ __forceinline__ uint4 LoadAndFetchNext(const void* from) {
+#if __CUDA_ARCH__ >= 800
+  uint4 words;
+  asm("ld.global.nc.L2::256B.v4.u32 {%0,%1,%2,%3}, [%4];"
+      : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+      : "l"(from));
+  return words;
+#else
+  return *static_cast<const uint4*>(from);
+#endif
+}
+
 // A float's bits, rounded to those that a tensor core multiplies. Before sm_80 all of them count.
 __device__ __forceinline__ uint32_t RoundToTf32(uint32_t word) {
 #if __CUDA_ARCH__ >= 900

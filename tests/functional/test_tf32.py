@@ -26,7 +26,7 @@ TOLERANCES = {"float32": HALF_TOLERANCES["float16"], **HALF_TOLERANCES}  # TF32 
 PRODUCTS = "sparse_conv/dense_products"
 # A suite, a case and the kernel to force. Between them they have panels of each width.
 CASES = {
-    "lookup": (Lookup(), case(*maps_and_coords(1, 9, 11, 40), levels=2), ""),
+    "lookup": (Lookup(), case(*maps_and_coords(1, 9, 11, 30), levels=2), ""),
     "deep lookup": (Lookup(), case(*maps_and_coords(1, 9, 11, 150), levels=2, radius=2), ""),
     "merged lookups": (ManyReads(), MANY_READS[1], "lookup/merged_reads"),
     "sparse": (Sparse(), conv((1, 7, 6, 67), (3, 2), 35, strides=(2, 1), padding=1), PRODUCTS),

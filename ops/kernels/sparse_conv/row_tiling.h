@@ -35,12 +35,13 @@ struct RowTiling : PlaneChunks {
   }
 
   // Whether it beats dense products, as fitted on an H100. Costs are in one output's multiply-adds.
-  bool Pays(int64_t stored, bool tf32) const {
-    constexpr double kWeightCost = 30, kChannelCost = 740, kSplitCost = 1.8;
+  bool Pays(int64_t stored, bool tf32, bool for_values) const {
+    constexpr double kChannelCost = 740, kSplitCost = 1.8;
+    const double weight_cost = for_values ? 42 : 30;
     const double dense =
         1.0 * conv.Taps() * conv.channels * CeilDiv(conv.filters, kGroupPanel) * kGroupPanel;
     return 2 * int64_t{tiles} * panels > kProcessors &&
-           kWeightCost * stored + kChannelCost * conv.channels * panels <
+           weight_cost * stored + kChannelCost * conv.channels * panels <
                dense * (tf32 ? 1 : kSplitCost);
   }
 

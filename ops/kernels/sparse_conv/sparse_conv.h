@@ -98,9 +98,9 @@ struct SparseConvBase : SparseKernelOp {
   }
 
   static constexpr char kStagedRows[] = "sparse_conv/staged_rows";
-  bool MayStageRows(const Convolution& of, DType type) const {
+  bool MayStageRows(const Convolution& of, DType type, bool for_values) const {
     const RowTiling tiling(of);
-    return tiling.Fits(type) && (IsForced(kStagedRows) || tiling.Pays(stored[0], tf32));
+    return tiling.Fits(type) && (IsForced(kStagedRows) || tiling.Pays(stored[0], tf32, for_values));
   }
 
   // For whichever way of streaming a convolution takes.
@@ -151,7 +151,7 @@ struct SparseConv2DGrad : SparseConvBase {
   int64_t ScratchBytes(Device device, DType type) const {
     if (device == Device::kCpu) return 0;
     const int slices =
-        std::max(GpuTiling(conv).Slices(), MayStageRows(conv, type) * RowTiling(conv).tiles);
+        std::max(GpuTiling(conv).Slices(), MayStageRows(conv, type, true) * RowTiling(conv).tiles);
     const int64_t streamed =
         ArrangedBytes(conv) +
         std::max<int64_t>(want_image * ArrangedBytes(conv.Transposed()),

@@ -55,9 +55,10 @@ void ConvolveByGroups(const GpuCall& call, const DeformForwardScratch& scratch,
   const Buffer& output = call.outputs[0];
   const Buffer sums{ScratchAt(call, scratch.sums), DType::kFloat32, output.elements};
   const auto launch = [&](auto kernel, auto... image) {
+    using OwnPace = ForwardPace<Factors, kWidth, sizeof...(image) == 1>;
     Launch(call, kernel, groups.tiles * groups.slices, groups.warps * kWarp,
-           sizeof(Stages<Factors, kWidth, ForwardPace<kWidth>>), sampler, groups, weights,
-           call.inputs[4].as(), groups.writes_output ? output : sums, image...);
+           sizeof(Stages<Factors, kWidth, OwnPace>), sampler, groups, weights, call.inputs[4].as(),
+           groups.writes_output ? output : sums, image...);
   };
   if (!in_place) {
     ArrangeImage(call, layout, ScratchAt(call, scratch.planes));

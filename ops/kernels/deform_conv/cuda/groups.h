@@ -10,8 +10,10 @@ namespace {
 
 static_assert(kStepTerms == kBatchItems * kOctet);
 
-template <int kWidth>
-using ForwardPace = Pace<3, kWidth == kWidePanel ? 2 : 1, true>;
+// Each is the fastest that was measured on an H100.
+template <class Factors, int kWidth, bool kInPlace>
+using ForwardPace = std::conditional_t<kInPlace && kWidth == kGroupPanel, Pace<4, 2, true>,
+                                       Pace<3, 1, kIsSplit<Factors>>>;
 template <int kWidth>
 using SumsPace = Pace<4, kWidth == kGroupPanel ? 1 : 2, true>;
 
@@ -55,7 +57,7 @@ __global__ void GroupWeightsKernel(Sampler sampler, DeformGroups groups, bool in
 }
 
 // A warp's share of the forward pass.
-template <class Factors, int kWidth>
+template <class Factors, int kWidth, bool kInPlace>
 struct ForwardWarp {
   static constexpr int kWarps = DeformGroups::BlockGroups(kWidth) * kGroupWarps;
 
@@ -75,7 +77,7 @@ struct ForwardWarp {
     constexpr int kStepWords = StepWords(kWidth, Factors::kSlices);
     weights += DeformForwardScratch::kZeroWords +
                (int64_t{panel} * layout.item_batches + first_step - 1) * kStepWords;
-    const auto sums = GroupProduct<Factors, kWidth, ForwardPace<kWidth>>(
+    const auto sums = GroupProduct<Factors, kWidth, ForwardPace<Factors, kWidth, kInPlace>>(
         min(groups.slice_steps, layout.item_batches - first_step),
         [&] { return weights += kStepWords; }, load, words_of);
 
@@ -109,12 +111,16 @@ struct ForwardWarp {
   int panel, slice, first_pixel, first_step;
 };
 
+// With a narrow panel of unsplit factors, the registers go round for one group more.
 template <class Factors, int kWidth>
-__global__ void __launch_bounds__(
-    (kWidth == kPanel && !kIsSplit<Factors> ? 512 : kProcessorThreads<Factors, kWidth>), 1)
+constexpr int kForwardThreads = kProcessorThreads<Factors, kWidth> +
+                                (kWidth == kPanel && !kIsSplit<Factors>)*kGroupWarps * kWarp;
+
+template <class Factors, int kWidth>
+__global__ void __launch_bounds__((kForwardThreads<Factors, kWidth>), 1)
     GroupConvolveKernel(Sampler sampler, DeformGroups groups, const uint32_t* weights,
                         const float* __restrict__ bias, Buffer output) {
-  const ForwardWarp<Factors, kWidth> warp(groups);
+  const ForwardWarp<Factors, kWidth, false> warp(groups);
   const MmaLane lane;
   // Steps take the two halves of the batch's rows in turn, since they are located ahead.
   SampleBatch& batch = BatchOfWarp<warp.kWarps>();
@@ -202,7 +208,7 @@ __global__ void __launch_bounds__((kProcessorThreads<Factors, kWidth>), 1)
     InPlaceConvolveKernel(Sampler sampler, DeformGroups groups, const uint32_t* weights,
                           const float* __restrict__ bias, Buffer output,
                           const T* __restrict__ image) {
-  const ForwardWarp<Factors, kWidth> warp(groups);
+  const ForwardWarp<Factors, kWidth, true> warp(groups);
   const Convolution& conv = sampler.layout.conv;
   const MmaLane lane;
   __shared__ InPlaceSamples all_samples[warp.kWarps];

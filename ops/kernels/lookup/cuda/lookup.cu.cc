@@ -64,7 +64,7 @@ struct WarpCosts {
         for (int i = 0; i < kAtOnce; ++i, left += kCells, right += kCells) {
           const T value = T(weights[i][0] * left[0] + weights[i][1] * right[0] +
                             weights[i][2] * left[1] + weights[i][3] * right[1]);
-          if (starts[i] >= 0) costs[1u * starts[i] + cost] = value;
+          if (starts[i] >= 0) __stcs(costs + (1u * starts[i] + cost), value);
         }
       });
     }
@@ -194,7 +194,7 @@ __global__ void __launch_bounds__(Team::kWarps* kWarp, Team::kBlocks)
 
 template <class T, bool kExact, class Team>
 void LaunchTeams(const LookupGeometry& g, const GpuCall& call, bool for_coords) {
-  constexpr int kMostSliceSteps = 16, kTilesToFill = (Team::kShares ? 3 : 12) * kProcessors;
+  constexpr int kMostSliceSteps = 16, kTilesToFill = 3 * kProcessors;
   const WindowOrder order = SortScatteredWindows(g, call);
   const Tensors<T> tensors{call.inputs[0].as<T>(),
                            call.inputs[1].as<T>(),
@@ -205,7 +205,8 @@ void LaunchTeams(const LookupGeometry& g, const GpuCall& call, bool for_coords) 
   Division division{TileGrid(g.first), Divisor(g.first.batch), LaneRuns(g)};
   if (order.data && !g.IsDense()) division.tiles.count = Divisor(CeilDiv(g.first.pixels, kQueries));
   const int64_t tiles = int64_t{g.first.batch} * division.tiles.count.value;
-  division.block_levels = for_coords || tiles >= kTilesToFill ? g.second.levels : 1;
+  division.block_levels =
+      for_coords || (Team::kShares && tiles >= kTilesToFill) ? g.second.levels : 1;
   division.steps = CeilDiv(g.first.channels, kStepChannels<T>);
   const int room = DeviceLimit(cudaDevAttrMaxSharedMemoryPerBlockOptin) - sizeof(Shared);
   division.slice_steps =
@@ -216,19 +217,24 @@ void LaunchTeams(const LookupGeometry& g, const GpuCall& call, bool for_coords) 
          division, tensors);
 }
 
+// As measured on an H100. On a small map, sharing puts more warps to work.
+bool OwnPatchesPay(const LookupGeometry& g, int element_bytes) {
+  constexpr int kFewBytes = 128, kFewestBlocks = 600;
+  const int64_t blocks = int64_t{g.first.batch} * TileGrid(g.first).count.value * g.second.levels;
+  return g.IsDense() &&
+         g.first.channels * element_bytes <= (blocks < kFewestBlocks ? 1 : 2) * kFewBytes;
+}
+
 void LaunchProducts(const CorrelationLookup& op, const GpuCall& call, bool for_coords) {
   WithPrecision(call.inputs[0].type, op.tf32, [&](auto zero, auto exact) {
     using T = decltype(zero);
     constexpr bool kExact = decltype(exact)::value;
-    using Sharing =
-        std::conditional_t<sizeof(T) == 4, SharedPatches<2, 4, 8>, SharedPatches<4, 2, 4>>;
     const LookupGeometry& g = op.geometry;
     ChooseKernel({
-        {"lookup/own_patches", true,
-         g.first.channels * sizeof(T) <= 256 || (kExact && sizeof(T) == 4),
+        {"lookup/own_patches", true, OwnPatchesPay(g, sizeof(T)),
          [&] { LaunchTeams<T, kExact, OwnPatches>(g, call, for_coords); }},
         {"lookup/shared_patches", true, true,
-         [&] { LaunchTeams<T, kExact, Sharing>(g, call, for_coords); }},
+         [&] { LaunchTeams<T, kExact, SharedPatches>(g, call, for_coords); }},
     });
   });
 }

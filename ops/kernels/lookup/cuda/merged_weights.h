@@ -139,7 +139,7 @@ struct alignas(16) MergedWeights {
 #pragma unroll
         for (int x = 0; x < Piece::kSide; ++x) {
           if (x == 5 && piece.columns <= 5) break;
-          if (x < piece.columns) incoming[k][x] = from[cost + 1u * x * g.rows];
+          if (x < piece.columns) incoming[k][x] = __ldcs(from + (cost + 1u * x * g.rows));
         }
       }
 #pragma unroll

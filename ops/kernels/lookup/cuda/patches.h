@@ -15,21 +15,20 @@ namespace {
 
 constexpr int kPatchColumns = 4;  // an octet is a row from each half of a patch
 
-// How warps work together. A patch has up to kOctets, which are skipped in groups of kGroup where
-// it is low. Loads run kAhead steps ahead, and a processor has the registers for kBlocks.
+// How warps work together. A patch has kOctets, the loads of kAhead steps are in flight, and a
+// processor has the registers for kBlocks.
 
-// All of a block's warps share its patches, and its queries wait in shared memory.
-template <int kPatchOctets, int kStepsAhead, int kBlockWarps>
+// All of a block's warps share its patches, so it reads each key once. Its queries wait in shared
+// memory.
 struct SharedPatches {
   static constexpr bool kShares = true;
-  static constexpr int kWarps = kBlockWarps, kBlocks = 16 / kWarps, kStrips = 4;
-  static constexpr int kOctets = kPatchOctets, kGroup = kOctets, kAhead = kStepsAhead;
+  static constexpr int kWarps = 8, kBlocks = 2, kStrips = 4, kOctets = 2, kAhead = 4;
 };
 
 // Each warp has a strip to itself, which takes fewer instructions but reads more.
 struct OwnPatches {
   static constexpr bool kShares = false;
-  static constexpr int kWarps = 4, kBlocks = 4, kStrips = 1, kOctets = 8, kGroup = 2, kAhead = 1;
+  static constexpr int kWarps = 4, kBlocks = 5, kStrips = 1, kOctets = 6, kAhead = 1;
 };
 
 // A query's products, column by column, with a pitch of LaneRuns::length. Padded against conflicts.
@@ -137,7 +136,7 @@ __device__ __forceinline__ void ForEachPatch(const PixelBox* boxes, int warp, Bo
 // out.
 template <class T, bool kExact, class Team>
 struct PatchProducts {
-  static constexpr int kStrips = Team::kStrips, kOctets = Team::kOctets, kGroup = Team::kGroup;
+  static constexpr int kStrips = Team::kStrips, kOctets = Team::kOctets;
 
   struct Step {
     Words keys[kOctets], rows[2];
@@ -147,26 +146,19 @@ struct PatchProducts {
     return kStrips == 1 || strips >> strip & 1;
   }
 
-  // The rows in each half of the patch.
-  __device__ __forceinline__ int Octets() const {
-    if (kGroup == kOctets) return kOctets;
-    return min(int{kOctets},
-               int((patch.bottom - patch.top + 2u * kGroup - 1) / (2 * kGroup) * kGroup));
-  }
-
   // The patch's last row and column stand in for any after them.
   __device__ __forceinline__ void Add(const PyramidGeometry& g, const T* second, int n,
                                       const Level& level, Steps steps, const Queries<T>& queries) {
     constexpr int kAhead = Team::kAhead;
     const MmaLane lane;
-    const int x = min(patch.left + lane.g % kPatchColumns, patch.right - 1), octets = Octets();
+    const int x = min(patch.left + lane.g % kPatchColumns, patch.right - 1);
     const unsigned start = g.Offset(n, level.start + x, 4 * lane.t),
                    pitch = level.width * kChunkChannels;
     unsigned at[kOctets];
 #pragma unroll
     for (int i = 0; i < kOctets; ++i) {
       at[i] =
-          start + min(patch.top + i + lane.g / kPatchColumns * octets, patch.bottom - 1) * pitch;
+          start + min(patch.top + i + lane.g / kPatchColumns * kOctets, patch.bottom - 1) * pitch;
     }
     Step loaded[kAhead] = {};
     const auto load = [&](Step& into, int step) {
@@ -175,7 +167,6 @@ struct PatchProducts {
         into.rows[i] = LoadStep(queries.g, queries.map, queries.at[i], step);
 #pragma unroll
       for (int i = 0; i < kOctets; ++i) {
-        if (i > 0 && i % kGroup == 0 && i >= octets) break;
         into.keys[i] = LoadStep(g, second, at[i], step);
       }
     };
@@ -191,33 +182,29 @@ struct PatchProducts {
         if (step + slot >= steps.end) break;
         const int next = step + slot + kAhead - 1;
         if (next < steps.end) load(loaded[(slot + kAhead - 1) % kAhead], next);
-        AddStep(loaded[slot], octets, *staged);
+        AddStep(loaded[slot], *staged);
       }
     }
   }
 
-  __device__ __forceinline__ void AddStep(const Step& step, int octets, const QueryStep& staged) {
+  __device__ __forceinline__ void AddStep(const Step& step, const QueryStep& staged) {
+    SplitWords<T, 2, kExact> b[kOctets][2];
 #pragma unroll
-    for (int first = 0; first < kOctets; first += kGroup) {
-      if (first > 0 && first >= octets) break;
-      SplitWords<T, 2, kExact> b[kGroup][2];
+    for (int i = 0; i < 4 * kOctets; ++i) {
+      b[i / 4][i / 2 % 2].Set(i % 2, Rounded<kExact>(step.keys[i / 4][i % 4]), true);
+    }
 #pragma unroll
-      for (int i = 0; i < 4 * kGroup; ++i) {
-        b[i / 4][i / 2 % 2].Set(i % 2, Rounded<kExact>(step.keys[first + i / 4][i % 4]));
+    for (int strip = 0; strip < kStrips; ++strip) {
+      if (!Reaches(strip)) continue;
+      SplitWords<T, 4, kExact> a[1][2];
+#pragma unroll
+      for (int k = 0; k < 2; ++k) {
+        const Words words =
+            Team::kShares ? staged[strip][k][MmaLane().index] : QueryWords<kExact>(step.rows, k);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[0][k].Set(i, words[i]);
       }
-#pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) {
-        if (!Reaches(strip)) continue;
-        SplitWords<T, 4, kExact> a[1][2];
-#pragma unroll
-        for (int k = 0; k < 2; ++k) {
-          const Words words =
-              Team::kShares ? staged[strip][k][MmaLane().index] : QueryWords<kExact>(step.rows, k);
-#pragma unroll
-          for (int i = 0; i < 4; ++i) a[0][k].Set(i, words[i], true);
-        }
-        AddProducts(&sums[strip][first / kGroup], a, b);
-      }
+      AddProducts(sums + strip, a, b);
     }
   }
 
@@ -233,11 +220,10 @@ struct PatchProducts {
       for (int half = 0; half < 2; ++half) {
         const int query = (first_strip + strip) * kWarpRows + half * 8 + lane.g;
         const PixelBox box = boxes[query];
-        const int y = patch.top + lane.t / 2 * Octets() - box.top;
+        const int y = patch.top + lane.t / 2 * kOctets - box.top;
         // Bit i says whether row y + i is in the window.
-        unsigned rows =
+        const unsigned rows =
             ((0x10000u << (box.bottom - box.top)) - 0x10000u) >> min(1u * (y + 16), 31u);
-        if (kGroup < kOctets) rows &= (1 << Octets()) - 1;
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
           const int x = patch.left + lane.t % 2 * 2 + side - box.left;
@@ -245,8 +231,7 @@ struct PatchProducts {
           float* cell = cells[query] + (x * pitch + y);
 #pragma unroll
           for (int i = 0; i < kOctets; ++i) {
-            if (inside >> i & 1)
-              body(sums[strip][i / kGroup][i % kGroup][2 * half + side], cell[i]);
+            if (inside >> i & 1) body(sums[strip][i][2 * half + side], cell[i]);
           }
         }
       }
@@ -256,7 +241,7 @@ struct PatchProducts {
   const PixelBox patch;
   const int first_strip;
   const unsigned strips;
-  float sums[kStrips][kOctets / kGroup][kGroup][4] = {};
+  float sums[kStrips][kOctets][4] = {};
 };
 
 }  // namespace

@@ -169,7 +169,10 @@ __global__ void __launch_bounds__(kBlockThreads, kInFours ? 4 : 8)
   constexpr int N = kWidest<T>;
 #pragma unroll 1
   for (int i = N * threadIdx.x; i + N <= count; i += N * kBlockThreads) {
-    *reinterpret_cast<uint4*>(costs + first + i) = *reinterpret_cast<const uint4*>(staged + i);
+    const uint4 run = *reinterpret_cast<const uint4*>(staged + i);
+    uint4* to = reinterpret_cast<uint4*>(costs + first + i);
+    // This leaves more of a whole volume in the L2 cache, for the next lookup.
+    kInFours ? __stcs(to, run) : void(*to = run);
   }
   if (const int i = count / N * N + threadIdx.x; i < count) costs[first + i] = staged[i];
 }

@@ -228,7 +228,8 @@ __global__ void __launch_bounds__((kIsSplit<Factors> || kWidth == kWidePanel ? 3
       // A load that is always made keeps the compiler from copying its result at once.
       const bool exists = channel + first_channel < conv.channels && !(needed & ~inside[i]);
       const void* from = product.image + (sources[i] + shift * conv.channels + channel);
-      runs[i] = *static_cast<const Words*>(exists ? from : product.zeros);
+      const uint4 words = LoadAndFetchNext(exists ? from : product.zeros);
+      runs[i] = {words.x, words.y, words.z, words.w};
     }
     if (half) pixels_at.Advance(conv);
     return runs;

@@ -315,7 +315,7 @@ bool CanUseProducts(const SparsePass& pass) {
 }
 
 bool CanStageRows(const SparsePass& pass, bool for_values) {
-  return pass.op.MayStageRows(pass.conv, pass.precision.type) &&
+  return pass.op.MayStageRows(pass.conv, pass.precision.type, for_values) &&
          rows::SharedBytes(RowTiling(pass.conv), for_values) <=
              DeviceLimit(cudaDevAttrMaxSharedMemoryPerBlockOptin);
 }

@@ -140,7 +140,7 @@ struct Work {
 #pragma unroll
       for (int j = 0; j < kWarpFilters; ++j) {
         // A few copies at a time never fill the queue that the loads below go through.
-        constexpr int kTurn = 3;
+        constexpr int kTurn = 4;
         if (j * kTurn * kWarps < RowTiling::kMostSlots && j * kTurn * kWarps < coming) {
 #pragma unroll
           for (int i = 0; i < kTurn; ++i) {

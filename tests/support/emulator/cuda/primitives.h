@@ -123,6 +123,14 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   return result;
 }
 #define __expf expf
+template <class T>
+T __ldcs(const T* from) {
+  return *from;
+}
+template <class T>
+void __stcs(T* to, T value) {
+  *to = value;
+}
 
 template <class T>
 T __shfl_sync(unsigned, T value, int source, int width = 32) {
@@ -196,6 +204,8 @@ T* DynamicShared() {
 }
 
 inline float Exp2(float x) { return exp2f(x); }
+
+inline uint4 LoadAndFetchNext(const void* from) { return *static_cast<const uint4*>(from); }
 
 inline uint32_t RoundToTf32(uint32_t word) {
   if (EMULATED_ARCHITECTURE < 80 || isnan(__uint_as_float(word))) return word;
