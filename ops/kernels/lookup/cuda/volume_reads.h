@@ -133,10 +133,17 @@ struct ColumnPair {
   unsigned start;  // of the level, in the volume
 };
 
+// Bands are read fastest by as many threads as a processor holds, which on most GPUs is fewer.
+#if __CUDA_ARCH__ == 900
+constexpr int kBandBlocksAtOnce = 8;
+#else
+constexpr int kBandBlocksAtOnce = 4;
+#endif
+
 // A thread owns a column of one window's costs, so that lanes read along the volume's rows. The
 // columns of a block follow one another in the output.
 template <class T, bool kInFours>
-__global__ void __launch_bounds__(kBlockThreads, kInFours ? 4 : 8)
+__global__ void __launch_bounds__(kBlockThreads, kInFours ? 4 : kBandBlocksAtOnce)
     ReadKernel(LookupGeometry g, Volume<T> volume, const float* __restrict__ coords,
                T* __restrict__ costs, int cost_count) {
   T* staged = DynamicShared<T>();
