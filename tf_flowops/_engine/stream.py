@@ -145,9 +145,9 @@ class Stream(Iterable[Step]):
         """Leaves the wait for the device to what it returns, so that the device always has work."""
         self._unchecked = None
         before = copy.copy(self)
-        self._unchecked = unchecked = None if is_deterministic() else []
-        steps = self._compute(sent)
-        return lambda: steps if all(to_arrays(*unchecked or ())) else before._compute(sent)
+        self._unchecked = None if is_deterministic() else []
+        steps, unchecked = self._compute(sent), self._unchecked or []
+        return lambda: steps if all(to_arrays(*unchecked)) else before._compute(sent)
 
     def _compute(self, sent: tuple[list[_Frame], tf.Tensor]) -> list[Step]:
         batch, frames = sent
@@ -198,7 +198,7 @@ class Stream(Iterable[Step]):
 
     def _match(self, job: Job, frames: tf.Tensor, run: Runner) -> tuple[Any, bool]:
         ways = {"backward": self._backward, "from_start": self._from_start}
-        match, sets = functools.partial(run, _match, job, **ways), 1 + self._from_start
+        match, sets = functools.partial(run.__call__, _match, job, **ways), 1 + self._from_start
 
         def encode(frame: tf.Tensor) -> list[tf.Tensor]:
             # On a GPU, a second program takes longer to start than a spare batch takes to run.
