@@ -5,7 +5,7 @@ import skimage.data
 import tensorflow as tf
 
 from benchmarks import records
-from benchmarks.method import medians_in_turns
+from benchmarks.method import Job, medians_in_turns
 from benchmarks.models.job import SINTEL
 from benchmarks.table import markdown
 from tf_flowops import models
@@ -18,7 +18,7 @@ def measure() -> None:
     """Replaces the stored times of this kind of device."""
     gpu = bool(tf.config.get_visible_devices("GPU"))
     frames = [cv2.resize(frame, SINTEL[::-1]) for frame in skimage.data.stereo_motorcycle()[:2]]
-    jobs = {
+    jobs: dict[str, Job] = {
         f"`{name}`, {way}": (models.Estimator(name, xla=xla), frames)
         for name in models.TRAINED
         for way, xla in (("compiled", True), ("as a graph", False))

@@ -107,7 +107,7 @@ class Cascade(BuiltModel):
         own pixels, such as the previous result. With `uncertainty` the result is
         `(flow, uncertainty)`, the latter [N, H, W]: the expected error in pixels.
         """
-        _, final, _ = self._run(inputs, iterations, initial_flow, training)
+        _, (*_, final), _ = self._run(inputs, iterations, initial_flow, training)
         return (final.flow, final.uncertainty) if uncertainty else final.flow
 
     def predictions(  # type: ignore[override]
@@ -124,8 +124,8 @@ class Cascade(BuiltModel):
         With `uncertainty` each is a `losses.Prediction`, which has a mixture from the updates at
         1/8 on. Levels above 1/64 are listed only where the size is known while tracing.
         """
-        trail, final, framing = self._run(inputs, iterations, initial_flow, training)
-        every = [*(_spanning(*step, framing) for step in trail), final]
+        trail, wholes, framing = self._run(inputs, iterations, initial_flow, training)
+        every = [*(_spanning(*step, framing) for step in trail), *wholes]
         return every if uncertainty else [prediction.flow for prediction in every]
 
     def encode(self, frames: TensorLike) -> list[tf.Tensor]:
@@ -148,7 +148,7 @@ class Cascade(BuiltModel):
         """What a call gives, from the `encode`d features of frames of (height, width) `size`."""
         features = [tf.concat(both, 0) for both in zip(first, second, strict=True)]
         effort = self._effort(iterations, None)
-        _, final = self._descend(features, Framing(size, _CELL), effort, initial_flow)
+        _, (*_, final) = self._descend(features, Framing(size, _CELL), effort, initial_flow)
         return (final.flow, final.uncertainty) if uncertainty else final.flow
 
     def _effort(self, iterations: int | None, frames: tf.Tensor | None) -> Effort:
@@ -157,7 +157,7 @@ class Cascade(BuiltModel):
 
     def _run(
         self, inputs: Any, iterations: int | None, guess: TensorLike | None, training: bool
-    ) -> tuple[_Trail, Prediction, Framing]:
+    ) -> tuple[_Trail, list[Prediction], Framing]:
         frames = stack_frames(inputs)
         framing = Framing(size_of(frames), _CELL)
         effort = self._effort(iterations, as_frames(inputs[0], "first") if training else None)
@@ -165,7 +165,7 @@ class Cascade(BuiltModel):
 
     def _descend(
         self, features: list[tf.Tensor], framing: Framing, effort: Effort, guess: TensorLike | None
-    ) -> tuple[_Trail, Prediction]:
+    ) -> tuple[_Trail, list[Prediction]]:
         quarter, eighth, *greys = features
         if guess is not None:
             guess = framing.on_cells(guess, eighth, _CELL)
@@ -175,16 +175,8 @@ class Cascade(BuiltModel):
             quarter, _doubled(self.to_fine_state(state)), flow, effort.updates(FINE)
         )
         trail += [(update, FINE_CELL) for update in refined.updates]
-        flow, mixture = self.polish.correct(refined, *greys) if self.polish else refined.updates[-1]
-        # Apart, so that a program without the uncertainty does not enlarge it.
-        flow, mixture = (
-            framing.crop(functional.convex_upsample(each, mask, FINE_CELL))
-            for each, mask in (
-                (flow, refined.mask),
-                (tf.divide(mixture, FINE_CELL), tf.stop_gradient(refined.mask)),
-            )
-        )
-        return trail, Prediction(flow, mixture)
+        lasts = self.polish.correct(refined, *greys) if self.polish else refined.updates[-1:]
+        return trail, [_enlarged(each, refined.mask, framing) for each in lasts]
 
     def _coarse(
         self,
@@ -227,6 +219,14 @@ class Cascade(BuiltModel):
         trail += [(Prediction(u.flow) if depth else u, cell) for u in refined.updates]
         trail.append((Prediction(doubled), cell // 2))
         return refined.state, doubled
+
+
+def _enlarged(fine: Prediction, mask: tf.Tensor, framing: Framing) -> Prediction:
+    """Flow and mixture go apart, so that a program without the uncertainty enlarges only one."""
+    flow = functional.convex_upsample(fine.flow, mask, FINE_CELL)
+    numbers = tf.divide(fine.mixture, FINE_CELL)
+    mixture = functional.convex_upsample(numbers, tf.stop_gradient(mask), FINE_CELL)
+    return Prediction(framing.crop(flow), framing.crop(mixture))
 
 
 def _doubled(state: tf.Tensor) -> tf.Tensor:

@@ -41,23 +41,27 @@ class Polish(Block):
             layer(channels, 8, 1, gain=0.05, dtype=dtype),  # five shares, and the mixture's changes
         )
 
-    def correct(self, refined: Refined, greys: tf.Tensor) -> Prediction:
-        """The finest level's last update, made better, and with a third number in its mixture.
+    def correct(self, refined: Refined, greys: tf.Tensor) -> list[Prediction]:
+        """The finest level's last update after each round, with a third number in its mixture.
 
         `greys` holds the first frames and then the second ones. Equal frames give exactly zero.
         """
         first, second = tf.split(tf.stop_gradient(greys), 2)
         unmoved = _cell_means(tf.square(second - first)[..., 0])
+        differ = tf.cast(tf.reduce_max(unmoved, [1, 2]) > _ROUNDING, tf.float32)[
+            :, None, None, None
+        ]
         flow, mixture = refined.updates[-1]
+        mixture, rounds = tf.pad(mixture, [(0, 0)] * 3 + [(0, 1)]), []
         for _ in range(self.rounds):
             fixed, mask = map(tf.stop_gradient, (flow, refined.mask))
             terms = _terms(first, second, functional.convex_upsample(fixed, mask, FINE_CELL))
             cells = tf.stack([*map(_cell_means, terms), unmoved], -1)
             change, outputs = self._change(fixed, cells, refined.state)
-            flow += change
-        differ = tf.cast(tf.reduce_max(unmoved, [1, 2]) > _ROUNDING, tf.float32)
-        mixture = tf.pad(mixture, [(0, 0)] * 3 + [(0, 1)]) + outputs[..., 5:]
-        return Prediction(flow * differ[:, None, None, None], mixture)
+            rounds.append(Prediction((flow + change) * differ, mixture + outputs[..., 5:]))
+            # Judged by a later round's error, a round would learn to overshoot.
+            flow += tf.stop_gradient(change)
+        return rounds
 
     def _change(
         self, flow: tf.Tensor, cells: tf.Tensor, state: tf.Tensor
