@@ -37,7 +37,7 @@ from tf_flowops.functional import (
 )
 from tf_flowops.models import export_portable
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "CorrelationPyramid",
