@@ -111,7 +111,7 @@ def test_a_fixed_caption_stays_over_a_pan(shipped):
     (result,) = shipped.interpolate([(first, []), (second, [0.25, 0.5])])
     for time, frame in zip([0.25, 0.5], result.frames, strict=True):
         change = np.abs(frame - first - time * (second - first)).max(-1)[is_letter]
-        assert len(change) > 500 and np.mean(change > 0.1) < 0.02
+        assert len(change) > 500 and np.mean(change > 0.04) < 0.02
         moved = np.roll(first, -round(16 * time), 1)
         assert np.abs(frame - moved)[:90, 16:-16].mean() < 0.03
 

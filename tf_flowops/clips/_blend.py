@@ -17,7 +17,7 @@ WEIGHTS = Path(__file__).with_name("blend.keras")
 _WIDTHS = (16, 24, 32, 48, 48, 48)  # from the frames' size down to 1/32
 # Untrained, it takes each frame along its own best matches, and softens nothing.
 _START = (0, -2.5, -2.5, -2.5, -2.5, 0, -2.5, -2.5, -3, -3)
-_SUREST, _TRACE = 35.0, 0.02
+_SUREST, _TRACE, _FIRMNESS = 35.0, 0.02, 20.0
 
 
 class Shares(NamedTuple):
@@ -31,6 +31,8 @@ class Shares(NamedTuple):
         weights, softness = tf.nest.map_structure(
             lambda share: tf.minimum(share, 3 * tf.nn.relu(share - _TRACE)), self
         )
+        # What is probably a caption is wholly one, since its sharp edges show any admixture.
+        weights[-1] *= tf.exp(_FIRMNESS * tf.nn.relu(weights[-1] - 0.5))
         return Shares(_normalised(weights), softness)
 
     def blended(self, pictures: list[tf.Tensor]) -> tf.Tensor:
