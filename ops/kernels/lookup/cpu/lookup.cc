@@ -231,7 +231,9 @@ class Tile {
         const bool whole = own.Area() == g.Cells();
         if (!whole) {
           std::fill_n(Cells(slot), g.Cells(), 0.0f);
-          ForEachColumn(1 << slot, box, Copy);
+          ForEachColumn(1 << slot, box, [](float* cells, float* products, int count) {
+            Copy(cells, products, count);
+          });
         }
         const float* in_box = Products(slot) + (own.left - box.left) * box_rows + own.top - box.top;
         body(slot, whole ? in_box : Cells(slot), whole ? box_rows : pitch_);
