@@ -19,7 +19,6 @@ PAGES = {
 }
 WITH_TINY_NETWORKS = (
     "docs/deployment.md",
-    "docs/model_card.md",
     "docs/own_network.md",
     "docs/stereo.md",
     "docs/train_a_model.md",

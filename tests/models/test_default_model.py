@@ -47,10 +47,10 @@ def test_a_preset_names_the_network_of_its_file(name):
 @pytest.mark.parametrize(
     ("name", "scene", "error"),
     [
-        ("default", "RubberWhale", 0.092),
-        ("default", "Urban2", 0.177),
-        ("quick", "RubberWhale", 0.114),
-        ("quick", "Urban2", 0.245),
+        ("default", "RubberWhale", 0.083),
+        ("default", "Urban2", 0.162),
+        ("quick", "RubberWhale", 0.111),
+        ("quick", "Urban2", 0.224),
     ],
 )
 def test_it_scores_what_it_did_for_its_card(name, scene, error):
