@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import skimage.data
 import tifffile
 from PIL import Image
 
@@ -49,6 +50,14 @@ def test_a_gpu_chooses_the_same_colour_scale(capsys, monkeypatch):
         run("estimate a.mkv --picture out.mp4")
         scales.append(capsys.readouterr().out)
     assert scales[0] == scales[1] and "is 2 px" not in scales[0]
+
+
+def test_the_colour_scale_of_large_frames_is_in_their_own_pixels(capsys):
+    picture = np.asarray(Image.fromarray(skimage.data.coffee()).resize((900, 600)))
+    for number in range(2):
+        io.write_image(f"pan/{number}.png", picture[9 * number :, 12 * number :][:451, :701])
+    run("estimate pan --picture out.mp4 --model shipped")
+    assert float(capsys.readouterr().out.split()[-2]) == pytest.approx(15, abs=0.5)
 
 
 def test_an_animation_gives_flow_for_a_compositor():

@@ -116,7 +116,7 @@ class FlowJob:
         if self._video and rim is None:
             with ThreadPoolExecutor(1) as meanwhile:
                 meanwhile.submit(clips.prepare_pictures)
-                rim = colour_scale(self.footage, stream)
+                rim = colour_scale(self.footage, estimator, stream)
         with contextlib.ExitStack() as stack:
             for folder in folders.values():
                 stack.enter_context(folder)
