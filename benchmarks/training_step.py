@@ -5,7 +5,6 @@ import functools
 import re
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 import tensorflow as tf
@@ -41,13 +40,11 @@ def scenes(recipe: training.Recipe) -> Iterator[Any]:
     return Batches(generator, recipe, tf.distribute.get_strategy()).starting_at(0)
 
 
-def compiled_learner(model: models.FlowModel, recipe: training.Recipe, batch: Any) -> Learner:
+def learner_for(model: models.FlowModel, recipe: training.Recipe, batch: Any) -> Learner:
     recipe = recipe.for_model(model)
     specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, batch)
     network, strategy = Network(model, recipe, specs, 1), tf.distribute.get_strategy()
-    learner = Learner(network, recipe, strategy, [(recipe.loss_for(model), specs)])
-    learner.step((batch,))
-    return learner
+    return Learner(network, recipe, strategy, [(recipe.loss_for(model), specs)])
 
 
 def take_step(learner: Learner, source: Iterator[Any] | None, batch: Any) -> None:
@@ -83,34 +80,30 @@ def main(
     gpu = bool(tf.config.list_physical_devices("GPU"))
     tune_xla()
     usual = training.Recipe(precision=precision, xla=xla)
-    rows: list[tuple[str, Any, Any, Any]] = []
-    with ThreadPoolExecutor() as pool:  # compiling takes far longer than timing
-        for name, (preset, count, crop) in CASES.items():
-            if not re.search(only, name):
-                continue
-            recipe = dataclasses.replace(usual, batch_size=batch_size or count, size=size or crop)
-            batch = example(recipe.batch_size, size or crop)
-            for ops in ("our", "reference") if baselines else ("our",):
-                network: Any = models.PRESETS[preset].network
-                model = network(reference_ops=ops == "reference")
-                step = pool.submit(compiled_learner, model, recipe, batch)
-                rows.append((f"{name}, {ops} ops", step, batch, None))
-                if name == TRAINS_ON_SCENES and ops == "our":
-                    drawn = scenes(recipe)
-                    pool.submit(next, drawn)
-                    rows.append((f"{name}, also making its scenes", step, batch, drawn))
-
     made, notes = [], []
-    for name, step, batch, source in rows:
-        run = functools.partial(take_step, step.result(), source)
+
+    def measure(name: str, learner: Learner, batch: Any, source: Iterator[Any] | None) -> None:
+        run = functools.partial(take_step, learner, source)
         figures: dict[str, Any] = {"batch": "×".join(map(str, batch[2].shape))}
         figures["ms"] = wall_milliseconds(functools.partial(run, batch), steps)
         if gpu:
             timing = time_on_gpu(run, [batch])
             figures |= {"GPU ms": timing.milliseconds, "peak MB": timing.peak_megabytes}
             slowest = sorted(timing.kernels.items(), key=lambda item: -item[1])[:kernels]
-            notes += [f"{name}: {ms:.2f} ms {kernel[:140]}" for kernel, ms in slowest]
+            notes.extend(f"{name}: {ms:.2f} ms {kernel[:140]}" for kernel, ms in slowest)
         made.append(records.record(output, "training step", name, gpu, **figures))
+
+    for name, (preset, count, crop) in CASES.items():
+        if not re.search(only, name):
+            continue
+        recipe = dataclasses.replace(usual, batch_size=batch_size or count, size=size or crop)
+        batch = example(recipe.batch_size, size or crop)
+        for ops in ("our", "reference") if baselines else ("our",):
+            network: Any = models.PRESETS[preset].network
+            learner = learner_for(network(reference_ops=ops == "reference"), recipe, batch)
+            measure(f"{name}, {ops} ops", learner, batch, None)
+            if name == TRAINS_ON_SCENES and ops == "our":
+                measure(f"{name}, also making its scenes", learner, batch, scenes(recipe))
     table.show(table.simple(made, "network"))
     print(*notes, sep="\n")
 

@@ -8,12 +8,14 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
 
 from tests.engine.tiny import CLIP, Tiny, eagerly
 from tf_flowops import _engine, _native, models
 from tf_flowops._engine import devices, functions, programs
 from tf_flowops._engine.state import State
 from tf_flowops._native import onednn, tf_internals
+from tf_flowops.clips._blend import trained_blend
 
 
 @pytest.fixture
@@ -261,6 +263,7 @@ CONVOLVING = """
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
 from tf_flowops import models
 frame = np.zeros([16, 16], np.uint8)
 frames = [keras.Input((16, 16, 3)) for _ in range(2)]
@@ -305,3 +308,24 @@ def test_a_layer_that_is_spared_onednns_slow_kernel_is_the_same(monkeypatch, kin
     np.testing.assert_allclose(layer(images), expected, atol=1e-5)
     traced = functions.trace(layer, [tf.TensorSpec(images.shape)])
     assert not any("Conv3D" in node.op for node in traced.nodes)  # since XLA may compile it
+
+
+@pytest.mark.parametrize("channels", [1, 4])
+def test_a_stream_runs_no_eager_op_on_its_threads(gpu, monkeypatch, channels):
+    """On a GPU, TensorFlow can swap the arguments of an op that two threads run at once."""
+    estimator = models.Estimator(Tiny(), batch_size=2, scale=0.5, half=False)
+    frames = [np.repeat(frame[..., :1], channels, -1) for frame in CLIP]
+    execute, ops = pywrap_tfe.TFE_Py_FastPathExecute, []
+
+    def noted(context, op, *arguments):
+        if threading.current_thread() is not threading.main_thread():
+            ops.append(op)
+        return execute(context, op, *arguments)
+
+    monkeypatch.setattr(pywrap_tfe, "TFE_Py_FastPathExecute", noted)
+    trained_blend.cache_clear()
+    results = list(estimator.stream(frames, total=1000, backward=True, picture=True))
+    between = list(estimator.interpolate(((frame, [0.5]) for frame in frames), cuts=False))
+    _engine.compilations_done()
+    assert len(results) == len(between) == len(frames) - 1
+    assert set(ops) <= {"Identity"}  # which asks for the device

@@ -36,7 +36,11 @@ def of_any_size(tensor: tf.Tensor) -> tuple[tuple[int | None, ...], tf.DType]:
 
 
 def graph(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Traces a function of tensors once for all sizes. Its keyword arguments are constants."""
+    """Traces a function of tensors once for all sizes. Its keyword arguments are constants.
+
+    Other threads need it for any op that takes a shape, an axis or an index. When two threads run
+    one such op eagerly on a GPU, TensorFlow can give each the other's arguments.
+    """
 
     @functools.cache
     def traced(*specs: Any, **constants: Hashable) -> Any:

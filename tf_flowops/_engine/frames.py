@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops._core.arguments import TensorLike
+from tf_flowops._core.fields import with_channels
 from tf_flowops._engine.devices import graph
 
 MAX_PIXELS = 2**26  # twice an 8K frame
@@ -60,6 +61,14 @@ def sent_type(frames: np.ndarray) -> np.dtype:
 def copy_of(frames: np.ndarray) -> np.ndarray:
     """For frames that wait, since their reader may use its array again."""
     return np.array(frames, sent_type(frames), order="C")
+
+
+def in_channels(frames: tf.Tensor, channels: int) -> tf.Tensor:
+    """`with_channels`, for any thread."""
+    return frames if frames.shape[-1] == channels else _with_channels(frames, channels=channels)
+
+
+_with_channels = graph(with_channels)
 
 
 def upload(device: str, *batches: Sequence[np.ndarray]) -> list[tf.Tensor]:

@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from tf_flowops import geometry
 from tf_flowops._contract import Adapter, Model, Result, offers
-from tf_flowops._core.fields import as_xy, size_of, with_channels
+from tf_flowops._core.fields import as_xy, size_of
 from tf_flowops._engine.devices import Device, graph
-from tf_flowops._engine.frames import BadFramesError, check_size
+from tf_flowops._engine.frames import BadFramesError, check_size, in_channels
 from tf_flowops._engine.programs import Job, Program
 from tf_flowops._engine.state import State
 
@@ -59,7 +59,7 @@ class Network:
 
     def seen(self, frames: tf.Tensor) -> tf.Tensor:
         """Frames with any channels, as the model gets them."""
-        size, frames = size_of(frames), with_channels(frames, 3)
+        size, frames = size_of(frames), in_channels(frames, 3)
         scaled = self.seen_size(size)
         return frames if scaled == size else _resized(frames, tf.constant(scaled))
 

@@ -16,9 +16,9 @@ import tensorflow as tf
 from tf_flowops._contract import Adapter, offers
 from tf_flowops._core.arguments import TensorLike
 from tf_flowops._core.background import Ahead, ahead
-from tf_flowops._core.fields import size_of, with_channels
-from tf_flowops._engine.devices import current_device, to_arrays
-from tf_flowops._engine.frames import as_batch, check_range, copy_of, upload
+from tf_flowops._core.fields import size_of
+from tf_flowops._engine.devices import current_device, graph, to_arrays
+from tf_flowops._engine.frames import as_batch, check_range, copy_of, in_channels, upload
 from tf_flowops._engine.network import Flows, Network, Runner, with_finite
 from tf_flowops._engine.programs import Job
 from tf_flowops._native.tf_internals import is_deterministic
@@ -179,7 +179,7 @@ class Stream(Iterable[Step]):
             found = list(itertools.chain(*own))
             between, from_start = found[: 2 * ways], found[2 * ways :]
             pair = self._ends[1], singly[place]
-            first, second = (with_channels(f, max(f.shape[-1] for f in pair)) for f in pair)
+            first, second = (in_channels(f, max(f.shape[-1] for f in pair)) for f in pair)
             steps.append(
                 Step(
                     frame.number - 1,
@@ -205,7 +205,7 @@ class Stream(Iterable[Step]):
             blank = bool(job.device.capability) and job.compiles() and offers(run.model).two_steps
             found = run(_encode, job._replace(xla=False), frame, blank=blank)
             if blank:
-                return match(tf.concat([frame] * len(frames), 0), *found * sets)[-len(found) :]
+                return match(_repeated(frame, count=len(frames)), *found * sets)[-len(found) :]
             return found
 
         maker, known = self._features
@@ -273,4 +273,8 @@ def _layout(frame: _Frame) -> tuple[int, np.dtype]:
 
 
 def _each(batch: tf.Tensor) -> list[tf.Tensor]:
-    return [batch] if len(batch) == 1 else tf.split(batch, len(batch))
+    return [batch] if len(batch) == 1 else _split(batch, count=len(batch))
+
+
+_split = graph(lambda batch, count: tf.split(batch, count))
+_repeated = graph(lambda frame, count: tf.concat([frame] * count, 0))

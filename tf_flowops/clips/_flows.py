@@ -52,7 +52,8 @@ def pair_flows(
 
 def prepare_pictures() -> None:
     """Loads their kernels, which takes a GPU a second or two."""
-    _picture(Job(current_device(), xla=False), tf.zeros([1, 8, 8, 2]), tf.ones([]))
+    still = tf.constant(np.zeros([1, 8, 8, 2], np.float32))
+    _picture(Job(current_device(), xla=False), still, tf.constant(1.0))
 
 
 _occluded = graph(geometry.occluded_by_consistency)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tf_flowops import geometry, interpolation
 from tf_flowops._core.fields import as_type, size_of, with_channels
 from tf_flowops._core.neighbours import with_neighbours
-from tf_flowops._engine import Network, Step, Stream, program, to_arrays
+from tf_flowops._engine import Network, Step, Stream, current_device, program, to_arrays
 from tf_flowops.clips import _candidates, _paths
 from tf_flowops.clips._blend import Blend, trained_blend
 from tf_flowops.clips._candidates import Pair
@@ -64,6 +64,8 @@ class _Judged(NamedTuple):
 
 def in_between(stream: Stream, network: Network, find_cuts: bool) -> Iterator[InBetween]:
     """For a stream with flows both ways, whose notes are `Wish`es."""
+    device = current_device()
+    blend = trained_blend(device.name, network.halves(device))  # before other threads run ops
 
     def judge(step: Step) -> _Judged:
         size = size_of(step.first)
@@ -73,7 +75,7 @@ def in_between(stream: Stream, network: Network, find_cuts: bool) -> Iterator[In
         return _Judged(step, bool(is_cut and find_cuts), float(change))
 
     def begin(three: tuple[_Judged | None, _Judged, _Judged | None]) -> tuple:
-        frames = _frames(*three, network)
+        frames = _frames(*three, blend, network.scale)
         return list(itertools.islice(frames, _MADE_AHEAD)), frames, three[1].is_cut
 
     def fetch(begun: tuple) -> InBetween:
@@ -87,7 +89,7 @@ def in_between(stream: Stream, network: Network, find_cuts: bool) -> Iterator[In
 
 
 def _frames(
-    before: _Judged | None, own: _Judged, after: _Judged | None, network: Network
+    before: _Judged | None, own: _Judged, after: _Judged | None, blend: Blend, scale: float
 ) -> Iterator[tf.Tensor]:
     step, bends = own.step, None
     job, frames = step.job, (step.first, step.second)
@@ -98,9 +100,8 @@ def _frames(
             elif not own.moves:
                 frame = as_type(step.first + time * (step.second - step.first), step.dtype)
             else:
-                size = _judged_size(size_of(step.first), network.scale)
+                size = _judged_size(size_of(step.first), scale)
                 bends = bends or _bends(before, step, after, size)
-                blend = trained_blend(job.device.name, network.halves(job.device))
                 moment = tf.constant([[[[time]]]])
                 frame = _frame_at(
                     job, *frames, *bends, moment, blend=blend, size=size, dtype=step.dtype
