@@ -172,6 +172,9 @@ def sections(records: Sequence[Record]) -> dict[str, str]:
     }
     texts = {name: table.markdown(t) if t else "Not measured." for name, t in tables.items()}
     texts["separate peers"] = f"{separate['method']}\n\n{texts['separate peers']}"
-    machines = {record.device: record.machine for record in records if record.table == "float32"}
-    texts["machines"] = "The GPU is an {GPU}, and the CPU is {CPU}.".format(**machines)
+    machines = {(record.table, record.device): record.machine for record in records}
+    texts["machines"] = (
+        f"The GPU is an {machines['float32', 'GPU']}. The CPU is {machines['jobs', 'CPU']} for the "
+        f"whole jobs, and {machines['float32', 'CPU']} for the ops."
+    )
     return texts
