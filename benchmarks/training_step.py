@@ -80,7 +80,8 @@ def main(
     gpu = bool(tf.config.list_physical_devices("GPU"))
     tune_xla()
     usual = training.Recipe(precision=precision, xla=xla)
-    made, notes = [], []
+    made: list[records.Record] = []
+    notes: list[str] = []
 
     def measure(name: str, learner: Learner, batch: Any, source: Iterator[Any] | None) -> None:
         run = functools.partial(take_step, learner, source)

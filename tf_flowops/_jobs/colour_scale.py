@@ -50,8 +50,8 @@ def colour_scale(footage: Footage, estimator: models.Estimator, stream: _Stream)
             diagonal = math.hypot(*pixel * frames[0].shape[1::-1])
             scale = max(scale, _LEAST_SHARE_OF_DIAGONAL * diagonal)
             lengths = np.linalg.norm(np.asarray(result.forward)[::4, ::4] * pixel, axis=-1)
-            speeds.append((float(np.percentile(lengths, _PERCENTILE)), *frames))
-    for speed, first, second in sorted(speeds, key=lambda found: -found[0]):
+            speeds.append((float(np.percentile(lengths, _PERCENTILE)), frames))
+    for speed, (first, second) in sorted(speeds, key=lambda found: -found[0]):
         if speed > scale:
             flows = [result.forward for result in stream([first, second, first])]
             arrays = to_floats(first), to_floats(second), *flows
