@@ -1,5 +1,6 @@
 """Checks and small sums on flow fields and their masks, shared by the tools above the ops."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -197,3 +198,13 @@ def as_type(frames: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     if dtype.is_floating:
         return frames
     return tf.cast(tf.clip_by_value(frames, 0.0, 1.0) * dtype.max + 0.5, dtype)
+
+
+def rimmed(images: tf.Tensor) -> tf.Tensor:
+    """Images [N, H, W, C] with their outer pixels repeated once."""
+    return tf.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)], "SYMMETRIC")
+
+
+def shrink_factor(size: Sequence[int], most_pixels: float) -> int:
+    """The least whole number by which to divide each side, to leave at most that many pixels."""
+    return max(1, math.ceil(math.sqrt(math.prod(size) / most_pixels)))

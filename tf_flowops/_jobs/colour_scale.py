@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from tf_flowops import interpolation, io, models
 from tf_flowops._core.background import ahead
+from tf_flowops._core.fields import shrink_factor
 from tf_flowops._engine import current_device
 from tf_flowops._jobs.footage import Footage
 from tf_flowops.io.internal import Frame, to_floats
@@ -64,7 +65,7 @@ def colour_scale(footage: Footage, estimator: models.Estimator, stream: _Stream)
 def _read(most_pixels: float, pair: Sequence[Frame]) -> _Sample:
     frames = [frame.read() for frame in pair]
     size = np.array(frames[0].shape[1::-1], np.float32)
-    small = np.ceil(size / max(1, math.ceil(math.sqrt(size.prod() / most_pixels))))
+    small = np.ceil(size / shrink_factor(frames[0].shape[:2], most_pixels))
     if (small < size).any():
         extents = small.astype(int).tolist()
         shrunk = (cv2.resize(frame, extents, interpolation=cv2.INTER_AREA) for frame in frames)

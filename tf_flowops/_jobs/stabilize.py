@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from tqdm import tqdm
 
 from tf_flowops import clips, models
 from tf_flowops._core.background import ahead
+from tf_flowops._core.fields import shrink_factor
 from tf_flowops._core.files import write_atomically
 from tf_flowops._core.neighbours import with_neighbours
 from tf_flowops._engine import Job, current_device
@@ -163,7 +163,7 @@ class StabilizeJob:
     def _seen_size(self, size: tuple[int, ...], aspect: float) -> tuple[int, int]:
         """With square pixels, in which a camera's roll is a rotation."""
         most = _TO_LOCK if self.options.lock else _TO_SMOOTH
-        factor = math.ceil(math.sqrt(math.prod(size) / most)) if self.options.shrinks else 1
+        factor = shrink_factor(size, most) if self.options.shrinks else 1
         return max(1, round(size[0] / factor)), max(1, round(size[1] * aspect / factor))
 
     def _shrunk(self, pixels: np.ndarray, aspect: float) -> np.ndarray:

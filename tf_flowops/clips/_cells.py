@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import geometry
-from tf_flowops._core.fields import size_of
+from tf_flowops._core.fields import rimmed, size_of
 from tf_flowops._engine import Job, program, to_arrays
-from tf_flowops.clips._sums import channel_mean, rimmed
+from tf_flowops.clips._sums import channel_mean
 from tf_flowops.functional import backward_warp
 
 _FAINT = 0.02  # of a frame's mean texture
@@ -77,10 +77,8 @@ def _summed(first: tf.Tensor, second: tf.Tensor, way: tf.Tensor, *, cell: int) -
     moved = backward_warp(second, flow, border="clamp", interpolation="bicubic")
     greys = [tf.nn.avg_pool2d(rimmed(grey), 3, 1, "VALID") for grey in (first, moved)]
     (x, y), (u, v) = map(_slopes, greys)
-    is_inside, slope = (
-        tf.cast(geometry.in_frame(flow), tf.float32)[..., None],
-        [(x + u) / 2, (y + v) / 2],
-    )
+    is_inside = tf.cast(geometry.in_frame(flow), tf.float32)[..., None]
+    slope = [(x + u) / 2, (y + v) / 2]
     fields = [flow, is_inside, first, second, *greys, *slope]
     fields += [part * grey for part in slope for grey in greys]
     fields += [x * x + y * y, u * u + v * v]

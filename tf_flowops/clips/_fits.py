@@ -14,10 +14,8 @@ from tf_flowops.clips._cells import Cells
 
 _CELLS, _SMALLEST_CELL = 8192, 4
 _WIDE_CUTOFF = 5.0
-_AGREEMENT, _RIGID = (
-    1.0,
-    0.4,
-)  # px, and the share of the texture that must follow the fit so closely
+_AGREEMENT = 1.0  # px
+_RIGID = 0.4  # the share of the texture that must follow the fit so closely
 _LEAST_LIKENESS = 0.2
 _SPARSE = 0.3  # how much better a few stars or beads must agree than a textured area
 _CHANCE = 4.0  # over the root of the number of cells: a likeness that unrelated frames never reach

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import geometry, interpolation
-from tf_flowops._core.fields import as_type, size_of, with_channels
+from tf_flowops._core.fields import as_type, shrink_factor, size_of, with_channels
 from tf_flowops._core.neighbours import with_neighbours
 from tf_flowops._engine import Network, Step, Stream, current_device, program, to_arrays
 from tf_flowops.clips import _candidates, _paths
@@ -111,7 +111,7 @@ def _frames(
 
 def _judged_size(size: tuple[int, int], scale: float) -> tuple[int, ...] | None:
     """At which the candidates are weighed, if it is not the frames' own."""
-    scale = min(scale, 1 / math.ceil(math.sqrt(math.prod(size) / _MOST_JUDGED)))
+    scale = min(scale, 1 / shrink_factor(size, _MOST_JUDGED))
     return None if scale == 1 else tuple(max(1, round(side * scale)) for side in size)
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from tf_flowops._core.fields import rimmed
+
 
 def extremes(first: tf.Tensor, second: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The least and the greatest value of each pair, as [N, 1, 1, 1]."""
@@ -24,11 +26,6 @@ def channel_mean(images: tf.Tensor) -> tf.Tensor:
 
 def speed(flow: tf.Tensor) -> tf.Tensor:
     return tf.sqrt(2 * channel_mean(tf.square(flow)))
-
-
-def rimmed(images: tf.Tensor) -> tf.Tensor:
-    """With the outer pixels repeated once."""
-    return tf.pad(images, [(0, 0), (1, 1), (1, 1), (0, 0)], "SYMMETRIC")
 
 
 def softened(images: tf.Tensor) -> tf.Tensor:

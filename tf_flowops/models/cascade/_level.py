@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_flowops import functional
-from tf_flowops._core.fields import as_xy, pixel_grid, size_of
+from tf_flowops._core.fields import as_xy, pixel_grid, rimmed, size_of
 from tf_flowops.losses import Prediction
 from tf_flowops.models._blocks import Block, Chain, join
 from tf_flowops.models.cascade._parts import aligned, layer, normed
@@ -114,7 +114,7 @@ def _bounded_features(flow: tf.Tensor, grid: tf.Tensor) -> tf.Tensor:
 
     The differences are taken here, in float32, since half precision would round them away.
     """
-    around = tf.pad(flow, [(0, 0), (1, 1), (1, 1), (0, 0)], "SYMMETRIC")
+    around = rimmed(flow)
     left, right = around[:, 1:-1, :-2], around[:, 1:-1, 2:]
     above, below = around[:, :-2, 1:-1], around[:, 2:, 1:-1]
     bend = flow - (left + right + above + below) / 4

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tf_flowops import functional
+from tf_flowops._core.fields import rimmed
 from tf_flowops.losses import Prediction
 from tf_flowops.models._blocks import Block, Chain, join
 from tf_flowops.models.cascade._level import Refined
@@ -98,7 +99,7 @@ def _cell_means(term: tf.Tensor) -> tf.Tensor:
 
 
 def _blurred(cells: tf.Tensor) -> tf.Tensor:
-    cells = tf.pad(cells, [(0, 0), (1, 1), (1, 1), (0, 0)], "SYMMETRIC")
+    cells = rimmed(cells)
     cells = cells[:, :-2] + 2 * cells[:, 1:-1] + cells[:, 2:]
     return (cells[:, :, :-2] + 2 * cells[:, :, 1:-1] + cells[:, :, 2:]) / 16
 
