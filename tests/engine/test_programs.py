@@ -263,7 +263,6 @@ CONVOLVING = """
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python import pywrap_tfe
 from tf_flowops import models
 frame = np.zeros([16, 16], np.uint8)
 frames = [keras.Input((16, 16, 3)) for _ in range(2)]

@@ -52,8 +52,9 @@ def pair_flows(
 
 def prepare_pictures() -> None:
     """Loads their kernels, which takes a GPU a second or two."""
-    still = tf.constant(np.zeros([1, 8, 8, 2], np.float32))
-    _picture(Job(current_device(), xla=False), still, tf.constant(1.0))
+    if (device := current_device()).capability:
+        still = tf.constant(np.zeros([1, 8, 8, 2], np.float32))
+        _picture(Job(device, xla=False), still, tf.constant(1.0))
 
 
 _occluded = graph(geometry.occluded_by_consistency)
